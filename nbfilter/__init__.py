@@ -1,0 +1,1 @@
+"""A streaming mail filter with an online naive Bayes model in Redis."""
