@@ -1,0 +1,79 @@
+"""What the sections of the config file are made of: a strict base class and the shared value types."""
+
+import ipaddress
+import re
+from collections.abc import Iterable
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, IPvAnyNetwork
+
+Network = ipaddress.IPv4Network | ipaddress.IPv6Network
+LOOPBACK: tuple[Network, ...] = (ipaddress.ip_network("127.0.0.0/8"), ipaddress.ip_network("::1"))
+
+# The folder of the file being read, so that a relative path means the same from any working directory.
+config_folder: ContextVar[Path] = ContextVar("config_folder")
+
+_UNITS = {"b": 1, "kb": 1 << 10, "mb": 1 << 20, "gb": 1 << 30}
+_parse_ip = lru_cache(maxsize=4096)(ipaddress.ip_address)
+
+
+class Section(BaseModel):
+    """A table of the config file. An unknown key is an error: a typo must not pass for a default."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+def trusted(ip: str, networks: Iterable[Network]) -> bool:
+    """Whether a peer is in one of the networks. A unix-socket peer ("") is: file permissions vetted it."""
+    if not ip:
+        return True
+    try:
+        address = _parse_ip(ip)
+    except ValueError:
+        return False
+    address = getattr(address, "ipv4_mapped", None) or address
+    return any(address in network for network in networks)
+
+
+def split_listen(listen: str) -> tuple[str, int] | Path:
+    """The host and port of "host:port", or the path of "unix:/path"."""
+    if listen.startswith("unix:/"):
+        return Path(listen.removeprefix("unix:"))
+    host, _, port = listen.rpartition(":")
+    if not host or "/" in host or not port.isdecimal() or not 0 < int(port) < 65536:
+        raise ValueError('must be "host:port", "[IPv6]:port" or "unix:/path"')
+    return host.strip("[]"), int(port)
+
+
+def _listen(value: str) -> str:
+    split_listen(value)
+    return value
+
+
+def _size(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmg])i?)?b?", value.strip().lower())
+    if not found:
+        raise ValueError('must be a number of bytes, or a size such as "500 KB", "64 MB" or "1 GB"')
+    return int(float(found[1]) * _UNITS[f"{found[2] or ''}b"])
+
+
+def _path(value: Path) -> Path:
+    return (config_folder.get(Path()) / value.expanduser()).absolute()
+
+
+def _address(value: str) -> str:
+    if not re.fullmatch(r"[^\s<>@]+@[^\s<>@]+", value):
+        raise ValueError("must be a mail address such as quarantine@example.org")
+    return value
+
+
+Listen = Annotated[str, AfterValidator(_listen)]
+Size = Annotated[int, BeforeValidator(_size)]
+ConfigPath = Annotated[Path, AfterValidator(_path)]
+MailAddress = Annotated[str, AfterValidator(_address)]
+Networks = tuple[IPvAnyNetwork, ...]

@@ -1,0 +1,139 @@
+"""The sections that turn a score into a verdict: [thresholds], [policy] and [users]."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
+
+from nbfilter.policy import Limits, SenderList
+from nbfilter.settings.base import MailAddress, Section
+
+Lower = Annotated[str, StringConstraints(to_lower=True, strip_whitespace=True, min_length=1)]
+Probability = Annotated[float, Field(gt=0, lt=1)]
+
+
+def _senders(entries: tuple[str, ...]) -> tuple[str, ...]:
+    SenderList(entries)
+    return entries
+
+
+Senders = Annotated[tuple[Lower, ...], AfterValidator(_senders)]
+
+
+class Override(Section):
+    """Thresholds for one domain or recipient. A key left out is inherited."""
+
+    tag: Probability | None = Field(None, description="As `thresholds.tag`.")
+    reject: Probability | Literal[False] | None = Field(
+        None, description="As `thresholds.reject`; `false` never rejects."
+    )
+    unsure: Probability | None = Field(None, description="As `thresholds.unsure`.")
+
+    def over(self, base: Limits) -> Limits:
+        reject = base.reject if self.reject is None else self.reject or None
+        return Limits(self.tag or base.tag, reject, self.unsure or base.unsure)
+
+
+class Thresholds(Section):
+    """Spam probabilities. `nbfilter tune` recommends them from your own mail."""
+
+    tag: Probability = Field(0.9, description="From here up, mail is delivered with `X-Spam-Flag: YES`.")
+    reject: Probability | None = Field(
+        None, examples=[0.999], description="From here up, mail is refused with a 550. Unset: never."
+    )
+    unsure: Probability | None = Field(
+        None, examples=[0.5], description="From here up to `tag`, mail passes with `UNSURE` in its status."
+    )
+    reject_uncalibrated: bool = Field(
+        False,
+        description="Allows `reject` with the multinomial and bernoulli kinds, whose probabilities pile up "
+        "at 0 and 1, so that some good mail passes any threshold.",
+    )
+    recipients: dict[Lower, Override] = Field(
+        {},
+        examples=[{"example.org": {"tag": 0.8}, "sales@example.org": {"reject": False}}],
+        description="Thresholds for a domain or an address; an address inherits from its domain. With "
+        "several recipients the most lenient verdict holds.",
+    )
+
+    def limits(self) -> dict[str, Limits]:
+        """The thresholds by domain and address, with inheritance done. "" holds the site's."""
+        limits = {"": Limits(self.tag, self.reject, self.unsure)}
+        for name in sorted(self.recipients, key=lambda name: "@" in name):
+            inherited = limits.get(name.rpartition("@")[2], limits[""])
+            limits[name.removeprefix("@")] = self.recipients[name].over(inherited)
+        return limits
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        for name, (tag, reject, unsure) in self.limits().items():
+            whose = f" for {name}" if name else ""
+            if reject is not None and reject < tag:
+                raise ValueError(f"reject ({reject}) must not be below tag ({tag}){whose}")
+            if unsure is not None and unsure > tag:
+                raise ValueError(f"unsure ({unsure}) must not be above tag ({tag}){whose}")
+        return self
+
+
+class Policy(Section):
+    """What happens beside the score. SIGHUP reloads all of it."""
+
+    shadow: bool = Field(False, description="Score and log, but never flag, reject or defer.")
+    subject_tag: str = Field(
+        "",
+        pattern=r"^[ -~]{0,40}$",
+        examples=["[SPAM]"],
+        description="ASCII text put in front of a spam's subject. It breaks DKIM signatures.",
+    )
+    quarantine: MailAddress | None = Field(
+        None,
+        examples=["quarantine@example.org"],
+        description="Tagged mail goes to this address instead of its recipients.",
+    )
+    allow: Senders = Field(
+        (),
+        examples=[["192.0.2.0/24", "partner.example", "billing@supplier.example"]],
+        description="Client networks, and From addresses or domains, whose mail always passes. Anyone can "
+        "forge a From, so those also need `authserv_id` or `allow_unproven`.",
+    )
+    authserv_id: Lower | None = Field(
+        None,
+        examples=["mx.example.org"],
+        description="The name in the Authentication-Results headers of your DKIM or DMARC checker, which "
+        "proves a From for `allow`. It must run before nbfilter and remove incoming headers with its name.",
+    )
+    allow_unproven: bool = Field(False, description="Believe the From header for `allow` without proof.")
+    block: Senders = Field(
+        (),
+        examples=[["198.51.100.7", "pest.example"]],
+        description="Client networks, addresses and domains (From or envelope) whose mail counts as certain "
+        "spam: rejected where a `reject` threshold is set, else tagged.",
+    )
+    score_authenticated: bool = Field(False, description="Also score the mail of senders who logged in.")
+    on_failure: Literal["pass", "defer"] = Field(
+        "pass", description="What happens to a message when scoring fails or overruns."
+    )
+    scan_timeout: float = Field(10, gt=0, description="Seconds that scoring a large message may take.")
+
+    @model_validator(mode="after")
+    def _provable(self) -> Self:
+        if SenderList(self.allow).names and not (self.authserv_id or self.allow_unproven):
+            raise ValueError(
+                "allow lists senders, but anyone can forge a From header: set authserv_id to have them "
+                "proven by DKIM or DMARC, list their networks instead, or set allow_unproven = true"
+            )
+        return self
+
+
+class Users(Section):
+    """Which logins and addresses are one person, so that their reports apply to their own mail."""
+
+    default_domain: Lower | None = Field(
+        None,
+        examples=["example.org"],
+        description="The domain of logins that have none. Default: the first of `proxy.local_domains`.",
+    )
+    aliases: dict[Lower, Lower] = Field(
+        {},
+        examples=[{"info@example.org": "user1@example.org", "u1": "user1@example.org"}],
+        description="Maps a login or address to its user. Case and a `+detail` are ignored.",
+    )
