@@ -1,0 +1,53 @@
+"""The one type at which a tokenizer and a model meet, and its stored form.
+
+`Bag.from_bytes` raises ValueError for anything `to_bytes` cannot have written.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Places below TEXT name short fields; TEXT and those above it are successive stretches of running text.
+TEXT = 8
+PLACES = 256
+STRETCH = 16  # words
+MAX_OCCURRENCES = 255
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Bag:
+    """A document's distinct tokens: ascending ids, how often each occurs and where it first does."""
+
+    ids: NDArray[np.uint32]
+    occurrences: NDArray[np.integer]
+    places: NDArray[np.uint8]
+
+    @classmethod
+    def collect(cls, keys: NDArray[np.uint64]) -> Bag:
+        """Build a bag from one `id << 32 | place` per occurrence, in any order. Sorts `keys`."""
+        keys.sort()
+        ids = (keys >> 32).astype(np.uint32)
+        edges = np.empty(len(ids) + 1, np.bool_)
+        edges[0] = edges[-1] = True
+        np.not_equal(ids[1:], ids[:-1], out=edges[1:-1])
+        bounds = edges.nonzero()[0]
+        first = bounds[:-1]
+        return cls(ids.take(first), bounds[1:] - first, keys.take(first).astype(np.uint8))
+
+    def to_bytes(self) -> bytes:
+        """All ids (4 bytes each, little-endian), then all occurrences, then all places (1 byte each)."""
+        return b"".join((self.ids.astype("<u4"), self.occurrences.astype(np.uint8), self.places))  # type: ignore[arg-type]
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Bag:
+        size, rest = divmod(len(data), 6)
+        if rest:
+            raise ValueError(f"a stored bag takes 6 bytes a token, and this one has {len(data)} bytes")
+        ids = np.frombuffer(data, "<u4", size)
+        occurrences = np.frombuffer(data, np.uint8, size, 4 * size)
+        if (ids[1:] <= ids[:-1]).any() or not occurrences.all():
+            raise ValueError("a stored bag holds ascending ids that each occur at least once")
+        return cls(ids, occurrences, np.frombuffer(data, np.uint8, size, 5 * size))

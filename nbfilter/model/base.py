@@ -1,0 +1,147 @@
+"""What the three kinds share: the interface, and a hashed table that can be dumped and loaded.
+
+A model is a deterministic state machine: the same calls, or a dump and the calls since, give the same
+state. It is not thread-safe. `load` raises ValueError, and changes nothing, if a dump does not fit.
+"""
+
+from __future__ import annotations
+
+import io
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nbfilter.model.bag import Bag
+
+Floats = NDArray[np.floating[Any]]
+Slots = NDArray[np.intp]
+Arrays = list[NDArray[Any]]
+
+MIN_BITS, MAX_BITS = 14, 22
+_WIDE = 0xFFFF  # dumps hold counts in 16 bits; this value points to the list of larger ones
+
+
+class Origin(IntEnum):
+    """Where a label came from, which decides how far the semi-naive kind believes it."""
+
+    AUTOMATIC = 0  # the filter's own verdict
+    REPORT = 1  # a person's, perhaps chosen for being a mistake
+    SAMPLE = 2  # a person's, whatever the verdict was: fit to calibrate on
+
+
+@dataclass(frozen=True)
+class Working:
+    """A textbook kind's sums, in natural logs. The last axis of each array is (ham, spam)."""
+
+    prior: Floats
+    likelihoods: Floats  # P(token | class), a row per token of the bag
+    powers: NDArray[np.integer]  # how often each row counts; 0 for a token outside the vocabulary
+    absent: Floats  # P(none of the vocabulary's other tokens | class); 0 for multinomial
+
+    @property
+    def likelihood(self) -> Floats:
+        return np.asarray(self.powers @ self.likelihoods + self.absent)
+
+    @property
+    def joint(self) -> Floats:
+        return self.prior + self.likelihood
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """`base + contribution.sum() == log_odds`. The arrays are aligned to the bag's ids."""
+
+    log_odds: float
+    base: float
+    contribution: Floats
+    ham: NDArray[np.integer]
+    spam: NDArray[np.integer]
+    working: Working | None = None
+
+
+def probability(log_odds: float) -> float:
+    odds = math.exp(-abs(log_odds))
+    return (1 if log_odds >= 0 else odds) / (1 + odds)
+
+
+class Model(ABC):
+    """An online two-class model over a table of `2 ** bits` slots."""
+
+    kind: ClassVar[str]
+    default_smoothing: ClassVar[float]
+    _columns: ClassVar[int] = 2  # ham count, spam count, then whatever else a kind keeps per slot
+
+    def __init__(self, bits: int, smoothing: float | None = None) -> None:
+        if not MIN_BITS <= bits <= MAX_BITS:
+            raise ValueError(f"bits must be from {MIN_BITS} to {MAX_BITS}, not {bits}")
+        if smoothing is not None and not 0 <= smoothing < math.inf:
+            raise ValueError(f"smoothing must be a finite number, 0 or more, not {smoothing}")
+        self.bits = bits
+        self.smoothing = self.default_smoothing if smoothing is None else smoothing
+        self.examples = [0, 0]  # ham, spam
+        # One row per slot, so that a token costs one cache miss.
+        self._table = np.zeros((1 << bits, self._columns), np.int32)
+
+    @abstractmethod
+    def log_odds(self, bag: Bag) -> float:
+        """ln(P(spam) / P(ham)); always finite."""
+
+    @abstractmethod
+    def explain(self, bag: Bag) -> Explanation: ...
+
+    @abstractmethod
+    def learn(self, bag: Bag, spam: bool, origin: Origin) -> None: ...
+
+    @abstractmethod
+    def forget(self, bag: Bag, spam: bool) -> None:
+        """Undo the counts of an example that was learned with this label."""
+
+    @abstractmethod
+    def _state(self) -> Arrays:
+        """What a dump needs beside the table."""
+
+    @abstractmethod
+    def _restore(self, state: Arrays) -> None: ...
+
+    def counts(self) -> NDArray[np.int32]:
+        """A (ham, spam) row per slot: occurrences for multinomial, else documents with the token."""
+        return self._table[:, :2]
+
+    def _slots(self, bag: Bag) -> Slots:
+        return (bag.ids >> (32 - self.bits)).astype(np.intp)
+
+    def dump(self) -> bytes:
+        """The whole state, as a series of arrays in NumPy's .npy format. Empty slots take one bit."""
+        used = self._table[:, 0] != 0
+        for column in self._table.T[1:]:
+            used |= column != 0
+        rows = self._table.compress(used, axis=0)
+        counts = rows[:, :2].T.ravel()
+        narrow = np.minimum(counts, _WIDE).astype(np.uint16)
+        arrays = [np.array([self.kind, self.bits]), np.array(self.examples), np.packbits(used)]
+        arrays += [narrow, counts[narrow == _WIDE], rows[:, 2:].copy(), *self._state()]
+        out = io.BytesIO()
+        for array in arrays:
+            np.save(out, array, allow_pickle=False)
+        return out.getvalue()
+
+    def load(self, data: bytes) -> None:
+        source, arrays = io.BytesIO(data), []
+        while source.tell() < len(data):
+            arrays.append(np.lib.format.read_array(source, allow_pickle=False))
+        name, examples, used, narrow, wide, others, *state = arrays
+        if name.tolist() != [self.kind, str(self.bits)]:
+            raise ValueError(f"a dump of {name.tolist()} does not fit {self.kind} with {self.bits} bits")
+        counts = narrow.astype(np.int32)
+        counts[narrow == _WIDE] = wide
+        table = np.zeros(self._table.shape, np.int32)
+        slots = np.unpackbits(used).view(np.bool_).nonzero()[0]
+        for column, values in zip(table.T, [*counts.reshape(2, -1), *others.T], strict=True):
+            column[slots] = values
+        self._restore(state)
+        self._table, self.examples = table, examples.tolist()
