@@ -1,0 +1,212 @@
+"""A message and its MIME parts, as offsets into the bytes that arrived.
+
+Nothing is copied or decoded until it is asked for, and nothing raises. Work is bounded: past the limits
+below, structure is ignored and the walk goes straight to the parts that hold something.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nbfilter.mail import fields
+from nbfilter.mail.encodings import from_transfer, to_text
+
+MAX_HEADERS = 1000
+MAX_DEPTH = 30
+MAX_PARTS = 2000
+MAX_SCANNED = 100 << 20  # each level of nesting searches its bytes again
+MAX_SALVAGED = 200
+
+_NAME = rb"[!-9;-~]{1,200}"
+_FIELD = re.compile(rb"\n(%s)[ \t]{0,200}:" % _NAME)
+_FIRST_FIELD = re.compile(rb"%s[ \t]{0,200}:" % _NAME)
+# As in Postfix, the first line that is neither a field nor a continuation ends the header, empty or not.
+_HEADER_END = re.compile(rb"\n(?![ \t]|%s[ \t]{0,200}:)" % _NAME)
+_FIELD_END = re.compile(rb"\n(?![ \t])")
+_ENVELOPE_LINE = re.compile(rb">?From (?![ \t]*:).*\n")
+_ESSENTIAL = (b"from", b"subject", b"content-type", b"content-transfer-encoding", b"content-disposition")
+
+_MEDIA_TYPE = re.compile(rb"[\w.+-]{1,100}/[\w.+-]{1,100}")
+_DELIMITER_END = re.compile(rb"(--)|[ \t\r]*(?:\n|\Z)")
+_CONTENT_LINE = re.compile(rb"\n(?![\r\n]|--|[A-Za-z-]{1,40}:[ \t\r\n]|[ \t]+(?:[\r\n]|\w{1,40}=))")
+_META_CHARSET = re.compile(rb"""charset\s{0,9}=[\s"']{0,9}([\w-]{1,40})""", re.IGNORECASE)
+
+
+@dataclass(slots=True)
+class _Budget:
+    """What is left for a message and everything inside it."""
+
+    parts: int = MAX_PARTS
+    scanned: int = MAX_SCANNED
+    salvaged: int = MAX_SALVAGED
+
+
+class Message:
+    """A whole message, or one part of it."""
+
+    def __init__(self, raw: bytes, start: int = 0, end: int | None = None, parent: Message | None = None):
+        self._data = raw
+        self._start = start
+        self._end = end = len(raw) if end is None else end
+        self._depth: int = parent._depth + 1 if parent else 0
+        self._budget: _Budget = parent._budget if parent else _Budget()
+        self._parts: list[Message] | None = None
+
+        if envelope_line := _ENVELOPE_LINE.match(raw, start, end):
+            start = envelope_line.end()
+        self.header_start = stop = start
+        if _FIRST_FIELD.match(raw, start, end):
+            found = _HEADER_END.search(raw, start, end)
+            stop = found.end() if found else end
+        self.body_start = stop + raw.startswith(b"\n", stop, end) + 2 * raw.startswith(b"\r\n", stop, end)
+
+        self.headers = _split(b"\n" + raw[start:stop])
+        """Lower-cased names and raw values, in order."""
+        self.first = dict(reversed(self.headers))
+        """The first raw value under each name."""
+
+        in_digest = parent is not None and parent.content_type == "multipart/digest"
+        declared = _MEDIA_TYPE.search(self.first.get(b"content-type", b"")[:1000].partition(b";")[0])
+        default = "message/rfc822" if in_digest else "text/plain"
+        self.content_type: str = declared[0].decode().lower() if declared else default
+
+    @property
+    def raw(self) -> bytes:
+        return self._data[self._start : self._end]
+
+    @property
+    def body(self) -> bytes:
+        return self._data[self.body_start : self._end]
+
+    @property
+    def size(self) -> int:
+        """Bytes in the body, still encoded."""
+        return self._end - self.body_start
+
+    def header(self, name: str) -> str:
+        """The first such header as one line of text, or ""."""
+        return self._decode(self.first.get(name.lower().encode(), b""))
+
+    def all(self, name: str) -> list[str]:
+        wanted = name.lower().encode()
+        return [self._decode(value) for found, value in self.headers if found == wanted]
+
+    def parameter(self, name: str, header: bytes = b"content-type") -> str:
+        value = fields.parameter(self.first.get(header, b""), name.lower())
+        return value if isinstance(value, str) else self._decode(value)
+
+    @property
+    def filename(self) -> str:
+        return self.parameter("filename", b"content-disposition") or self.parameter("name")
+
+    def content(self) -> bytes:
+        """The body with its transfer encoding undone."""
+        return from_transfer(self.body, self.first.get(b"content-transfer-encoding", b""))
+
+    def text(self) -> str:
+        """The body with its charset undone too."""
+        content = self.content()
+        charset = self._charset()
+        if (
+            not charset
+            and self.content_type == "text/html"
+            and (meta := _META_CHARSET.search(content, 0, 2048))
+        ):
+            charset = meta[1].decode().lower().replace("utf-16", "utf-8")  # it was readable as ASCII
+        return to_text(content, charset)
+
+    def walk(self) -> Iterator[Message]:
+        """The leaf parts, in order. An attached message is a leaf."""
+        if not self.parts():
+            yield self
+        for part in self.parts():
+            yield from part.walk()
+
+    def parts(self) -> list[Message]:
+        """The parts directly inside a multipart; none if its boundary is never used."""
+        if self._parts is None:
+            self._parts = list(self._divide()) if self.content_type.startswith("multipart/") else []
+        return self._parts
+
+    def attached(self) -> Message | None:
+        """The message that this part holds, read within the bounds of the outer one."""
+        if not self._descend():
+            return None
+        return Message(self.content(), parent=self)
+
+    def salvage(self, position: int = 0) -> Iterator[Message]:
+        """Past a bound: take any "--" line for a delimiter and yield the parts that have content."""
+        data, end = self._data, self._end
+        position = max(position, self.body_start - 1)
+        while self._budget.salvaged > 0 and (line := _CONTENT_LINE.search(data, position, end)):
+            self._budget.salvaged -= 1
+            delimiter = data.rfind(b"\n--", position, line.start())
+            start = data.find(b"\n", delimiter + 1, end) + 1 if delimiter >= 0 else line.end()
+            position = data.find(b"\n--", line.end(), end)
+            position = end if position < 0 else position
+            part = Message(data, start, position, self)
+            part._parts = []
+            if part.content_type.startswith("message/"):
+                part.content_type = "text/plain"
+            yield part
+
+    def _descend(self) -> bool:
+        self._budget.scanned -= self.size
+        self._budget.parts -= 1
+        return self._depth < MAX_DEPTH and self._budget.scanned > 0 and self._budget.parts > 0
+
+    def _divide(self) -> Iterator[Message]:
+        boundary = fields.parameter(self.first[b"content-type"], "boundary")
+        if not boundary:
+            return
+        if not self._descend():
+            yield from self.salvage()
+            return
+        data, end = self._data, self._end
+        delimiter = b"\n--" + (boundary.encode() if isinstance(boundary, str) else boundary).rstrip()
+        position = self.body_start - 1
+        start = None  # of the open part; what comes before the first is a preamble, which readers hide
+        while (found := data.find(delimiter, position, end)) >= 0:
+            self._budget.parts -= 1
+            if self._budget.parts < 0:
+                yield from self.salvage(start - 1 if start else position)
+                return
+            position = found + len(delimiter)
+            if not (tail := _DELIMITER_END.match(data, position, end)):
+                continue  # a longer boundary that begins with ours
+            if start is not None and start < found:
+                yield Message(data, start, found - (data[found - 1] == ord("\r")), self)
+            if tail[1]:
+                return
+            start = tail.end()
+        if start is not None:  # never closed
+            yield Message(data, start, end, self)
+
+    def _charset(self) -> str:
+        label = fields.parameter(self.first.get(b"content-type", b""), "charset")
+        return label if isinstance(label, str) else label[:100].decode("latin-1").strip("'").partition(" ")[0]
+
+    def _decode(self, value: bytes) -> str:
+        # Raw 8-bit headers are usually in the charset of the first text.
+        eight_bit = not value.isascii() or b"\x1b" in value
+        return fields.decode(value, next(self.walk())._charset() if eight_bit else "")
+
+
+def _split(block: bytes) -> list[tuple[bytes, bytes]]:
+    """The first MAX_HEADERS fields, then those among the rest without which the text cannot be read."""
+    pieces = _FIELD.split(block, MAX_HEADERS)
+    if len(pieces) > 2 * MAX_HEADERS:
+        rest = pieces[-1]
+        pieces[-1] = _value(rest, 0)
+        lowered = rest.lower()
+        for name in _ESSENTIAL:
+            if found := re.search(rb"\n%s[ \t]*:" % name, lowered):
+                pieces += name, _value(rest, found.end())
+    return list(zip(map(bytes.lower, pieces[1::2]), map(bytes.strip, pieces[2::2]), strict=True))
+
+
+def _value(block: bytes, start: int) -> bytes:
+    end = _FIELD_END.search(block, start)
+    return block[start : end.start() if end else None]

@@ -1,0 +1,80 @@
+"""Put a verdict on a message, and recognise the message again after it was stamped, delivered and stored."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+
+from nbfilter.mail.fields import untagged
+from nbfilter.mail.message import Message
+
+_EMPTY_LINE = re.compile(rb"\n\r?\n")
+_FIELD_END = re.compile(rb"\n(?![ \t])")
+_SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?")
+
+
+def identity(message: Message) -> bytes:
+    """A digest of the author, subject and body.
+
+    Date and Message-ID are left out because mail servers add them when they are missing, and blanks and ">"
+    because line ends and mbox quoting change them.
+    """
+    author = b"".join(message.first.get(b"from", b"").split())
+    digest = hashlib.sha256(b"%s\n%s\n" % (author, untagged(message.header("subject")).encode()))
+    digest.update(message.body.translate(None, b"\r\n\t >"))
+    return digest.digest()[:16]
+
+
+def stamp(
+    message: Message, headers: Sequence[tuple[str, str]], drop: Collection[str], subject_tag: str = ""
+) -> list[bytes | memoryview]:
+    """The message in chunks, with `headers` in front and those named in `drop` gone. Other bytes are kept."""
+    raw, start = message.raw, message.header_start
+    first_end = raw.find(b"\n", start)
+    newline = "\n" if first_end >= 0 and raw[first_end - 1 : first_end] != b"\r" else "\r\n"
+
+    # Dovecot, unlike Postfix, reads on past a malformed line, so look as far as the first empty one.
+    if raw.startswith((b"\n", b"\r\n"), start):
+        stop = start
+    else:
+        stop = empty.start() + 1 if (empty := _EMPTY_LINE.search(raw, start)) else len(raw)
+    block = _without(b"\n" + raw[start:stop], frozenset(drop))
+
+    added = [f"{name}: {' '.join(value.splitlines())}{newline}" for name, value in headers]
+    if subject_tag and not message.header("subject").startswith(subject_tag.strip()):
+        tag = _encoded(subject_tag.strip())
+        if b"subject" in message.first and (subject := _SUBJECT.search(block.lower())):
+            block = b"%s%s %s" % (block[: subject.end()], tag.encode(), block[subject.end() :])
+        else:
+            added.append(f"Subject: {tag}{newline}")
+    if added and block.startswith((b"\n ", b"\n\t")):
+        added.append(newline)  # this line is body text, and must not become a continuation of our last header
+    return [raw[:start] + "".join(added).encode(errors="replace") + block[1:], memoryview(raw)[stop:]]
+
+
+def _encoded(tag: str) -> str:
+    if tag.isascii() and tag.isprintable():
+        return tag
+    return f"=?utf-8?b?{base64.b64encode(f'{tag} '.encode()).decode()}?="
+
+
+@lru_cache(maxsize=16)
+def _pattern(names: frozenset[str]) -> re.Pattern[bytes]:
+    return re.compile(rb"\n(?:%s)[ \t]*:" % "|".join(re.escape(name.lower()) for name in names).encode())
+
+
+def _without(block: bytes, names: frozenset[str]) -> bytes:
+    """`block`, which starts with a line feed, less the named fields and their continuation lines."""
+    kept, position = [], 0
+    # Some readers, Python's among them, also start a new line after a bare carriage return.
+    lines = block.lower().replace(b"\r", b"\n")
+    while names and (found := _pattern(names).search(lines, max(position - 1, 0))):
+        end = _FIELD_END.search(block, found.end())
+        stop = end.end() if end else len(block)
+        if block[found.start()] == ord("\n"):
+            kept.append(block[position : found.start() + 1])
+        else:  # the line that it hid in still needs its end
+            kept += block[position : found.start()].rstrip(b"\r"), b"\r\n" if block[stop - 2] == 13 else b"\n"
+        position = stop
+    return b"".join([*kept, block[position:]])

@@ -1,0 +1,181 @@
+"""Read messages from files (.eml, mbox, Maildir, folders, standard input) and deliver them to a Maildir.
+
+Reading streams, one message in memory at a time. A missing path raises at once; a file that cannot be read
+becomes an Item with `error` set, so that one bad file does not stop a run.
+"""
+
+import codecs
+import io
+import os
+import re
+import secrets
+import socket
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from email.utils import mktime_tz, parsedate_tz
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from nbfilter.errors import NbfilterError
+
+_BLOCK = 1 << 20
+# Writers do not all quote "From " in bodies, so a separator must also carry a time or be followed by a header.
+_SEPARATOR = re.compile(
+    rb"\nFrom (?:[^\n]{0,300} \d\d?:\d\d[^\n]{0,60}|[^\s]{0,300}\r?)\n(?=>?[!-9;-~]{1,200}:)"
+)
+_LONGEST_SEPARATOR = 1000
+_QUOTED_FROM = re.compile(rb"\n>(>*From )")
+_DATE = re.compile(rb"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d.*")
+# What mail programs keep beside the messages.
+_NOT_MAIL = re.compile(
+    r"\.|dovecot[-.]|courier|cyrus\.|(maildirfolder|maildirsize|subscriptions|Thumbs\.db|desktop\.ini)$|.*\.msf$"
+)
+_OTHER_FORMATS = {
+    b"\x1f\x8b": "is compressed: unpack it first",
+    b"\xfd7zXZ": "is compressed: unpack it first",
+    b"PK\x03\x04": "is a zip archive: unpack it first",
+    b"!BDN": "is an Outlook .pst file: export it as mbox first",
+    b"\xd0\xcf\x11\xe0": "is an Outlook .msg file: save it as .eml first",
+    codecs.BOM_UTF16_LE: "is UTF-16 text: save the original message, or save it as UTF-8",
+    codecs.BOM_UTF16_BE: "is UTF-16 text: save the original message, or save it as UTF-8",
+}
+
+
+class Item(NamedTuple):
+    source: str
+    raw: bytes
+    error: str = ""
+    time: float = 0
+    """When the store received it: the file's time, or that of the mbox separator."""
+
+
+def read(path: str) -> Iterator[Item]:
+    """Every message at `path`. Folders are read in name order; a Maildir's own subfolders are left out."""
+    if path == "-":
+        return _messages(sys.stdin.buffer, "-", 0)
+    return (item for file in _files(path) for item in _read_file(file))
+
+
+def count(path: str) -> int | None:
+    """How many items `read` will yield, or None for a stream that can be read only once."""
+    if path == "-" or (os.path.exists(path) and not os.path.isdir(path) and not os.path.isfile(path)):
+        return None
+    files = _files(path)
+    return sum(sum(1 for _ in _read_file(file)) if _is_mbox(file) else 1 for file in files)
+
+
+def deliver(maildir: Path, chunks: Iterable[bytes | memoryview], folder: str = "") -> None:
+    """Store a message durably, or raise OSError and store nothing. `folder` is a Maildir++ name like ".Junk"."""
+    for box in dict.fromkeys([maildir, maildir / folder]):
+        if not all((box / name).is_dir() for name in ("tmp", "cur", "new")):
+            box.mkdir(0o700, parents=True, exist_ok=True)
+            for name in ("tmp", "cur", "new"):
+                (box / name).mkdir(0o700, exist_ok=True)
+            _sync(box)
+            _sync(box.parent)
+    seconds, microseconds = divmod(time.time_ns() // 1000, 1_000_000)
+    host = socket.gethostname().replace("/", r"\057").replace(":", r"\072")
+    name = f"{seconds}.M{microseconds:06}R{secrets.token_hex(8)}.{host}"
+    draft = maildir / folder / "tmp" / name
+    try:
+        with open(draft, "xb", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            file.writelines(chunks)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.rename(maildir / folder / "new" / name)
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync(maildir / folder / "new")
+
+
+def _sync(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def _files(path: str) -> list[str]:
+    try:
+        os.stat(path)
+        return list(_files_under(path)) if os.path.isdir(path) else [path]
+    except OSError as error:
+        raise NbfilterError(f"cannot read {error.filename}: {error.strerror}") from error
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    with os.scandir(folder) as listing:
+        entries = sorted(
+            (entry for entry in listing if not _NOT_MAIL.match(entry.name)), key=lambda e: e.name
+        )
+    # A Maildir's other folders, such as Junk and Trash, would not deserve the label given to the inbox.
+    maildir = [entry for entry in entries if entry.name in ("cur", "new") and entry.is_dir()]
+    for entry in maildir or entries:
+        if entry.is_dir(follow_symlinks=bool(maildir)):
+            yield from _files_under(entry.path)
+        elif entry.is_file() or not os.path.exists(entry.path):  # a broken link is reported, not skipped
+            yield entry.path
+
+
+def _is_mbox(path: str) -> bool:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return _trimmed(file.read(512)).startswith(b"From ")
+    except OSError:
+        return False
+
+
+def _read_file(path: str) -> Iterator[Item]:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            yield from _messages(file, path, os.fstat(file.fileno()).st_mtime)
+    except OSError as error:
+        yield Item(path, b"", error.strerror or str(error))
+
+
+def _trimmed(start: bytes) -> bytes:
+    """Without the byte order mark and empty lines that editors leave at the top."""
+    return start.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
+
+
+def _messages(file: BinaryIO | io.FileIO, source: str, modified: float) -> Iterator[Item]:
+    start = _trimmed(file.read(1 << 16))
+    if start.startswith(b"From ") and not start.startswith(b"From :"):
+        yield from _mbox(file, start, source, modified)
+    elif not start:
+        yield Item(source, b"", "is empty")
+    elif start.startswith(tuple(_OTHER_FORMATS)):
+        yield Item(source, b"", next(why for magic, why in _OTHER_FORMATS.items() if start.startswith(magic)))
+    else:
+        yield Item(source, start + file.read(), "", modified)
+
+
+def _mbox(file: BinaryIO | io.FileIO, start: bytes, source: str, modified: float) -> Iterator[Item]:
+    """Messages are named `source:1`, `source:2`, ...; an only message keeps the file's name."""
+    pending, searched, number = bytearray(start), 0, 0
+    while True:
+        if separator := _SEPARATOR.search(pending, searched):
+            number += 1
+            stop, searched = separator.start() + 1, 0
+            yield _mbox_item(bytes(pending[:stop]), f"{source}:{number}", modified)
+            del pending[:stop]
+        elif block := file.read(_BLOCK):
+            searched = max(len(pending) - _LONGEST_SEPARATOR, 0)
+            pending += block
+        else:
+            yield _mbox_item(bytes(pending), f"{source}:{number + 1}" if number else source, modified)
+            return
+
+
+def _mbox_item(entry: bytes, source: str, modified: float) -> Item:
+    separator, _, raw = entry.partition(b"\n")
+    if raw.endswith((b"\n\n", b"\n\r\n")):  # the empty line before the next separator is the mbox's own
+        raw = raw[:-1].removesuffix(b"\r")
+    date = _DATE.search(separator[:_LONGEST_SEPARATOR])
+    try:
+        received = mktime_tz(parsed) if date and (parsed := parsedate_tz(date[0].decode())) else modified
+    except (ValueError, OverflowError):
+        received = modified
+    return Item(source, _QUOTED_FROM.sub(rb"\n\1", raw), "", received)
