@@ -1,11 +1,30 @@
 """The [web] section."""
 
-from pydantic import Field
+from typing import Annotated
 
-from nbfilter.settings.base import Listen, Section
+from pydantic import Field, StringConstraints
+
+from nbfilter.settings.base import LOOPBACK, Listen, Networks, Section
+
+HostName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9_.-]+$")]
 
 
 class Web(Section):
-    """The dashboard, metrics and health checks."""
+    """The dashboard, `/metrics`, `/healthz` and `/readyz`, over plain HTTP."""
 
-    listen: Listen | None = Field(None, description="Off until set.")
+    listen: Listen | None = Field(
+        None,
+        examples=["127.0.0.1:10080"],
+        description="Off until set. `nbfilter dashboard` prints a link that signs you in. From another "
+        "machine, come through an SSH tunnel or a reverse proxy with TLS.",
+    )
+    hosts: tuple[HostName, ...] = Field(
+        (),
+        examples=[["filter.example.org"]],
+        description="The names, without a port, by which browsers and Prometheus may reach it, beside "
+        "`localhost` and IP addresses. Refusing other names stops DNS rebinding.",
+    )
+    metrics_networks: Networks = Field(
+        LOOPBACK,
+        description="Clients that may read `/metrics` without signing in. The metrics hold counts only.",
+    )
