@@ -1,0 +1,95 @@
+"""Take reports over SMTP or LMTP: on the listener's own socket, or handed over by the proxy.
+
+A report gets its 250 only once Redis has it, and a 451 while Redis is down. A stranger who connects
+directly is refused at RCPT; one whom our own mail server relays is ignored, so that nothing bounces.
+"""
+
+import logging
+import socket
+from collections.abc import Sequence
+
+from nbfilter import smtp
+from nbfilter.engine import Engine
+from nbfilter.errors import Unavailable
+from nbfilter.feedback import reports, trace
+from nbfilter.feedback.addresses import target
+from nbfilter.mail import Message
+from nbfilter.settings import trusted
+from nbfilter.smtp import Client, Reply
+
+_logger = logging.getLogger(__name__)
+_OK = Reply(250, "2.0.0 Ok")
+
+
+class _Desk:
+    """An smtp.Intercept."""
+
+    def __init__(self, engine: Engine, via: str) -> None:
+        self._engine = engine
+        self._via = via
+
+    def claims(self, recipient: str) -> bool:
+        where = target(recipient, self._engine.settings.feedback)
+        return where is not None and where.exact
+
+    def admit(self, recipient: str, client: Client, sender: str) -> Reply:
+        settings = self._engine.settings.feedback
+        where = target(recipient, settings)
+        if where is None:
+            return Reply(550, "5.1.1 Not a feedback address")
+        networks = settings.trusted_networks
+        inside = client.login or trusted(client.address, networks) or trace.relayed(client, networks)
+        if inside or where.user or where.kind == "trap":
+            return _OK
+        return Reply(550, "5.7.1 Log in to send a report")
+
+    async def deliver(self, recipients: Sequence[str], client: Client, sender: str, raw: bytes) -> Reply:
+        settings = self._engine.settings.feedback
+        targets = [where for recipient in recipients if (where := target(recipient, settings))]
+        if not targets:
+            return Reply(451, "4.3.0 The feedback addresses have just changed, try again")
+        asked = [where for where in targets if where.kind != "trap"]
+        report = reports.Report(Message(raw), asked or targets, sender, client, self._via)
+        try:
+            if not asked:
+                await reports.trap(self._engine, report)
+                return _OK  # says nothing that would give the trap away
+            outcome = await reports.handle(self._engine, report)
+        except Unavailable as error:
+            _logger.warning("report deferred: %s", error)
+            return Reply(451, "4.3.0 The message cannot be stored just now, try again later")
+        return Reply(550, f"5.6.0 {outcome.text}") if outcome.refused else Reply(250, f"2.0.0 {outcome.text}")
+
+
+class _Session(smtp.Handler):
+    def __init__(self, desk: _Desk) -> None:
+        self._desk = desk
+
+    async def mail(self, client: Client, sender: smtp.Path) -> Reply:
+        self._client, self._sender = client, sender.address
+        self._recipients: list[str] = []
+        return _OK
+
+    async def rcpt(self, recipient: smtp.Path) -> Reply:
+        reply = self._desk.admit(recipient.address, self._client, self._sender)
+        if reply.ok:
+            self._recipients.append(recipient.address)
+        return reply
+
+    async def data(self, raw: bytes) -> Reply:
+        return await self._desk.deliver(self._recipients, self._client, self._sender, raw)
+
+
+def intercept(engine: Engine) -> smtp.Intercept:
+    return _Desk(engine, "proxy")
+
+
+async def serve(engine: Engine, sock: socket.socket) -> smtp.Server:
+    desk, hostname = _Desk(engine, "listener"), socket.gethostname()
+
+    def options() -> smtp.Options:
+        networks = engine.settings.feedback.trusted_networks
+        # Public, because a secret address works from anywhere.
+        return smtp.Options(hostname, trusted=lambda ip: trusted(ip, networks), public=True)
+
+    return await smtp.serve(sock, lambda: _Session(desk), options)

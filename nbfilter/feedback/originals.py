@@ -1,0 +1,122 @@
+"""Find the messages that a report is about. The report's own wrapper is never one of them.
+
+Where a message can be traced to the record of its delivery to the reporter, that record is used: it holds
+the tokens as they were scanned, whatever the mail program did since. Blocks on Redis, and may raise
+Unavailable.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nbfilter.engine import Engine, Example, Record
+from nbfilter.feedback import inline, outlook
+from nbfilter.mail import Message
+from nbfilter.tokens import content_ids
+
+_WHOLE = ("message/rfc822", "message/global")
+_HEADERS_ONLY = ("text/rfc822-headers", "message/global-headers", "message/rfc822-headers")
+_MAIL_FIELDS = {b"received", b"from", b"subject", b"message-id", b"date"}
+_ATTACH_IT = "forward it as an attachment"
+_NO_RECORD = f"there is no record of that message being delivered to you: {_ATTACH_IT}"
+
+
+class Original(NamedTuple):
+    example: Example | None
+    subject: str = ""
+    problem: str = ""  # why there is no example, and what the reporter can do
+
+
+class Enclosed(NamedTuple):
+    message: Message
+    has_body: bool = True
+
+
+def enclosed(wrapper: Message) -> Iterator[Enclosed]:
+    """The messages attached to this one, but not their own attachments."""
+    for part in wrapper.walk():
+        kind = part.content_type
+        if kind in _WHOLE or kind in _HEADERS_ONLY or part.filename.lower().endswith(".eml"):
+            content = part.content().removeprefix(b"\xef\xbb\xbf")
+            if content.strip():
+                yield Enclosed(Message(content), kind not in _HEADERS_ONLY)
+        elif kind.startswith("application/"):
+            content = part.content()
+            if content.startswith(outlook.TNEF_MAGIC):
+                yield from (Enclosed(headers, False) for headers in outlook.from_tnef(content))
+            elif content.startswith(outlook.MSG_MAGIC):
+                if saved := outlook.from_msg(content):
+                    yield Enclosed(saved)
+            elif _looks_like_mail(content):
+                yield Enclosed(Message(content))
+
+
+def _looks_like_mail(content: bytes) -> bool:
+    if not re.match(rb"From |[\w-]{1,76}:", content):
+        return False
+    return len(_MAIL_FIELDS.intersection(name for name, _ in Message(content).headers)) >= 2
+
+
+class Finder:
+    """Looks for originals on behalf of one reporter, who can reach only the records of their own mail."""
+
+    def __init__(self, engine: Engine, user: str) -> None:
+        self._engine = engine
+        self._user = user
+        self._recent: list[Record] | None = None
+
+    def within(self, wrapper: Message) -> list[Original]:
+        attached = list(enclosed(wrapper))
+        quoted = inline.quote(wrapper)
+        tag = self._engine.settings.policy.subject_tag
+        # An inline forward carries along the original's attachments, which may be messages too.
+        if quoted and not any(
+            message.header("x-nbfilter-id")
+            or quoted.describes(message.header("from"), message.header("subject"), tag)
+            for message, _ in attached
+        ):
+            return [self._quoted(wrapper, quoted)]
+        found = [self.itself(*message) for message in attached]
+        return found or [Original(None, problem=f"no message was found in your report: {_ATTACH_IT}")]
+
+    def itself(self, message: Message, has_body: bool = True) -> Original:
+        record = self._engine.record(id) if (id := message.header("x-nbfilter-id")) else None
+        if record and not self._received(record):
+            record = None
+        if not record and not has_body and (message_id := message.header("message-id")):
+            same = {known.identity: known for known in self._deliveries() if known.message_id == message_id}
+            record = next(iter(same.values())) if len(same) == 1 else None
+        if record and (example := self._engine.recorded_example(record.id)):
+            return Original(example, record.subject)
+        if has_body:
+            return Original(self._engine.example(message), message.header("subject"))
+        return Original(None, message.header("subject"), f"only its headers came, and {_NO_RECORD}")
+
+    def _quoted(self, wrapper: Message, quoted: inline.Quote) -> Original:
+        tag = self._engine.settings.policy.subject_tag
+        records = inline.candidates(wrapper, quoted, self._deliveries(), tag)
+        if len(records) > 1:
+            return Original(None, problem=f"several messages have that sender and subject: {_ATTACH_IT}")
+        example = self._engine.recorded_example(records[0].id) if records else None
+        if example is None or _differ(example, self._engine.example(wrapper)):
+            return Original(None, problem=_NO_RECORD)
+        return Original(example, records[0].subject)
+
+    def _deliveries(self) -> list[Record]:
+        if self._recent is None:
+            self._recent = [record for record in self._engine.records() if self._received(record)]
+        return self._recent
+
+    def _received(self, record: Record) -> bool:
+        users_of = self._engine.settings.users_of
+        delivered = record.action in ("pass", "tag")
+        return delivered and any(self._user in users_of(recipient) for recipient in record.recipients)
+
+
+def _differ(recorded: Example, forward: Example) -> bool:
+    """Whether two texts of some length share next to nothing: a look-alike whose own record is gone."""
+    ours, theirs = content_ids(recorded.bag), content_ids(forward.bag)
+    shorter = min(len(ours), len(theirs))
+    return shorter >= 100 and len(np.intersect1d(ours, theirs, assume_unique=True)) < shorter / 4

@@ -1,0 +1,157 @@
+"""One report from arrival to lesson: who sent it, what it is about, and what to answer.
+
+Only a proven reporter is ever refused or written to. Anyone else's mail is ignored, because a mail
+server would turn our refusal into a bounce to a forged sender. Raises Unavailable while Redis is down;
+the same report may then come again, and is learned once.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from nbfilter.engine import Engine, Rank, Reporter
+from nbfilter.feedback import receipts, trace
+from nbfilter.feedback.addresses import Target, named_in
+from nbfilter.feedback.originals import Finder, Original, enclosed
+from nbfilter.mail import Message, address
+from nbfilter.settings import Settings
+from nbfilter.smtp import Client
+from nbfilter.telemetry import log, metrics
+
+_ARF_LABELS = {"abuse": True, "fraud": True, "not-spam": False}  # RFC 5965, RFC 6430
+
+
+class Report(NamedTuple):
+    message: Message
+    targets: Sequence[Target]
+    sender: str
+    client: Client | None  # None in a watched mailbox
+    via: str
+
+
+class Outcome(NamedTuple):
+    text: str
+    learned: bool = False
+    refused: bool = False  # the sender is proven, so may be told with a 5xx
+
+
+class _Proof(NamedTuple):
+    user: str
+    sender_proven: bool
+
+
+async def handle(engine: Engine, report: Report) -> Outcome:
+    message, settings = report.message, engine.settings
+    redirected = await asyncio.to_thread(_redirected, report, settings)
+    arf = None if redirected else await asyncio.to_thread(_arf_fields, message)
+    proof = _prove(report, arf, settings)
+    if proof is None:
+        return _ignore(report, "the sender did not log in and is not on a trusted network")
+    if arf is None and _automatic(report):
+        return _ignore(report, "a bounce or an automatic reply is not a report")
+
+    labels = {where.kind == "spam" for where in report.targets}
+    if arf is not None:
+        kind = arf.header("feedback-type").lower()
+        if kind not in _ARF_LABELS:
+            return _ignore(report, f"a feedback report of type {kind[:40]} does not train")
+        labels = {_ARF_LABELS[kind]}
+
+    finder = Finder(engine, proof.user)
+    if len(labels) != 1:
+        originals = [Original(None, problem="send it to either the spam address or the ham address")]
+    elif redirected:
+        originals = [await asyncio.to_thread(finder.itself, message)]
+    else:
+        originals = await asyncio.to_thread(finder.within, message)
+
+    lines = []
+    for example, _, problem in originals:
+        if example is None:
+            lines.append(_ignore(report, problem, proof.user).text)
+        else:
+            lines.append(
+                str(await engine.report(example, all(labels), Reporter(proof.user, Rank.USER), report.via))
+            )
+
+    # A redirect may still bear the spammer's address as its sender.
+    if arf is None and not (redirected and settings.user(address(message.header("from"))) == proof.user):
+        receipts.send(settings, proof.user, zip((o.subject for o in originals), lines, strict=True))
+    count = sum(original.example is not None for original in originals)
+    text = "; ".join(lines) if len(lines) == 1 else f"{count} of {len(lines)} taken: {'; '.join(lines)}"
+    return Outcome(text, learned=count == len(lines), refused=not count and proof.sender_proven)
+
+
+async def trap(engine: Engine, report: Report) -> None:
+    """Learn a spam trap's mail. Strangers write it, so it ranks below every person's word."""
+    if not report.sender or _automatic(report):  # the trap's address was forged on someone else's spam
+        _ignore(report, "a bounce or an automatic reply to a trap is not spam")
+    else:
+        await engine.report(report.message, True, Reporter("trap:", Rank.AUTOMATIC), "trap")
+
+
+def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | None:
+    sender = settings.user(report.sender)
+    if owner := next((where.user for where in report.targets if where.user), ""):
+        return _Proof(settings.user(owner), sender == settings.user(owner))
+    hop = trace.insider(report.message, report.client, settings.feedback.trusted_networks)
+    if hop is None:
+        return None
+    names = (
+        hop.login,
+        arf.header("dovecot-reporting-user") if arf and not hop.authenticated else "",
+        address(report.message.header("resent-from")) if not hop.authenticated else "",
+        report.sender,
+        address(report.message.header("from")),
+    )
+    return _Proof(settings.user(next(filter(None, names), "local")), True)
+
+
+def _redirected(report: Report, settings: Settings) -> bool:
+    """Whether the message is the original itself, rather than a wrapper that the reporter wrote."""
+    message = report.message
+    if _resent(message):
+        return True
+    if named_in(f"{message.header('to')} {message.header('cc')}", settings.feedback) or _arf_fields(message):
+        return False
+    # Some programs redirect without Resent- fields, and some wrappers reach us by Bcc or an alias.
+    author = settings.user(address(message.header("from")))
+    by_sender = author == settings.user(report.sender)
+    if by_sender and message.all("received"):
+        return False
+    if author and message.header("to") and not by_sender:
+        return True
+    return not any(enclosed(message)) and not message.header("subject").lower().startswith(("fw:", "fwd:"))
+
+
+def _resent(message: Message) -> bool:
+    return any(name.startswith(b"resent-") for name, _ in message.headers)
+
+
+def _arf_fields(message: Message) -> Message | None:
+    if message.content_type == "multipart/report":
+        for part in message.walk():
+            if part.content_type == "message/feedback-report":
+                return Message(part.content().strip() + b"\n\n")
+    return None
+
+
+def _automatic(report: Report) -> bool:
+    """An outsider who forges a feedback address as sender makes our own servers write to it."""
+    message = report.message
+    if _resent(message) and report.sender:
+        return False
+    return (
+        message.content_type == "multipart/report"
+        or message.header("auto-submitted").lower().startswith("auto-replied")
+        or (not report.sender and bool(message.all("received")))
+    )
+
+
+def _ignore(report: Report, reason: str, user: str = "") -> Outcome:
+    client = report.client.address if report.client else ""
+    log.event(
+        "report ignored", via=report.via, client=client, sender=report.sender, reporter=user, reason=reason
+    )
+    metrics.reported(report.via, "ham" if report.targets[0].kind == "ham" else "spam", "ignored")
+    return Outcome(f"not learned: {reason}")

@@ -1,0 +1,189 @@
+"""Watch the configured mailboxes: one that receives reports, or a user's own with its Junk folder.
+
+Each has a thread, since the IMAP library blocks. On any failure, Redis being down included, the watcher
+logs it, waits, and opens the mailbox again; a message counts as done only once Redis has its lesson.
+"""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Coroutine
+from contextlib import closing
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from nbfilter.engine import Engine, Rank, Reporter
+from nbfilter.errors import NbfilterError
+from nbfilter.feedback import reports
+from nbfilter.feedback.addresses import Target, named_in
+from nbfilter.feedback.folders import Mailbox, Role, roles
+from nbfilter.feedback.imap import Imap
+from nbfilter.feedback.maildir import Maildir
+from nbfilter.feedback.originals import Finder
+from nbfilter.feedback.progress import Progress, digest
+from nbfilter.mail import Message, address
+from nbfilter.settings.feedback import ImapUrl, Watch
+from nbfilter.telemetry import log
+
+T = TypeVar("T")
+_logger = logging.getLogger(__name__)
+_MAX_PAUSE = 60
+_DELIVERED_TO = (b"x-original-to", b"delivered-to", b"envelope-to")
+
+
+async def watch(engine: Engine) -> None:
+    """Run until cancelled, following the settings through reloads."""
+    running: dict[Watch, _Watcher] = {}
+    try:
+        while True:
+            wanted = set(engine.settings.feedback.watch)
+            for config in running.keys() - wanted:
+                running.pop(config).stop.set()
+            for config in wanted - running.keys():
+                running[config] = (_JunkWatcher if config.junk_of else _ReportWatcher)(engine, config)
+                running[config].start()
+            await asyncio.sleep(1)
+    finally:
+        for watcher in running.values():
+            watcher.stop.set()
+
+
+class _Watcher(threading.Thread):
+    def __init__(self, engine: Engine, config: Watch) -> None:
+        super().__init__(name=config.name, daemon=True)
+        self.stop = threading.Event()
+        self._engine = engine
+        self._config = config
+        self._loop = asyncio.get_running_loop()
+        self._folder = ImapUrl.parse(config.imap).folder if config.imap else ""
+        self._via = "imap" if config.imap else "maildir"
+
+    def run(self) -> None:
+        pause = 0.0
+        while not self.stop.wait(pause):
+            pause = min(2 * pause or 0.5, _MAX_PAUSE)
+            try:
+                progress = Progress(self._engine.settings.state_dir, f"{self.name} {self._config.junk_of}")
+                with closing(progress), closing(self._open()) as mailbox:
+                    folder = self._look(mailbox, progress)
+                    log.event("watching", mailbox=self.name, folder=folder)
+                    while not self.stop.is_set():
+                        mailbox.wait(folder, self._config.interval, self.stop)
+                        folder = self._look(mailbox, progress)
+                        pause = 0.5
+            except Exception as error:
+                if not self.stop.is_set():
+                    expected = isinstance(error, NbfilterError | OSError)
+                    _logger.warning(
+                        "watching %s: %s; next try in %g s", self.name, error, pause, exc_info=not expected
+                    )
+
+    def _look(self, mailbox: Mailbox, progress: Progress) -> str:
+        """Deal with what has changed, and return the folder to wait on."""
+        raise NotImplementedError
+
+    def _open(self) -> Mailbox:
+        config = self._config
+        if config.maildir:
+            return Maildir(config.maildir)
+        password = config.password.get_secret_value() if config.password else ""
+        if config.password_file:
+            password = config.password_file.read_text("utf-8-sig").rstrip("\r\n")
+        return Imap(ImapUrl.parse(config.name), password, config.ca_file)
+
+    def _await(self, work: Coroutine[Any, Any, T]) -> T:
+        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+
+
+class _ReportWatcher(_Watcher):
+    """Every message in the folder is a report, held to the same proof as on the listener."""
+
+    def _look(self, mailbox: Mailbox, progress: Progress) -> str:
+        folder = self._folder or "INBOX"
+        if (listing := mailbox.listing(folder)) is None:
+            return folder
+        seen = progress.seen(folder)
+        for key, raw in mailbox.fetch(folder, [key for key in listing if key not in seen], whole=True):
+            name = digest(raw)
+            learned = not progress.state(name) and self._handle(Message(raw))
+            progress.note(folder, key, None, name, "done")
+            if learned and self._config.delete:
+                mailbox.delete(folder, key)
+        progress.drop(folder, seen.keys() - listing.keys())
+        return folder
+
+    def _handle(self, message: Message) -> bool:
+        targets = self._targets(message)
+        if label := self._config.label:
+            targets = [where._replace(kind=label) for where in targets] or [Target(label)]
+        if not targets:
+            log.event("report ignored", via=self._via, reason="not sent to a feedback address")
+            return False
+        report = reports.Report(message, targets, address(message.header("return-path")), None, self._via)
+        return self._await(reports.handle(self._engine, report)).learned
+
+    def _targets(self, message: Message) -> list[Target]:
+        """The feedback addresses that the message was delivered for, else those it was written to."""
+        # Those below the first Received are not from our delivery: a redirected spam brings its own.
+        ours = takewhile(lambda header: header[0] != b"received", message.headers)
+        delivered = b" ".join(value for name, value in ours if name in _DELIVERED_TO).decode(errors="replace")
+        written = message.header("resent-to") or f"{message.header('to')} {message.header('cc')}"
+        settings = self._engine.settings.feedback
+        return named_in(delivered, settings) or named_in(written, settings)
+
+
+class _JunkWatcher(_Watcher):
+    """Moves in and out of Junk, and changed keywords, are the reports of the mailbox's owner."""
+
+    def _look(self, mailbox: Mailbox, progress: Progress) -> str:
+        folders = roles(mailbox.folders(), self._folder)
+        junk = [folder for folder in folders if folders[folder] is Role.JUNK]
+        if self._folder and self._folder not in junk:
+            raise NbfilterError(f"there is no folder {self._folder}")
+        # Junk comes last, so that a message copied there is not taken for one that has left it.
+        for folder in (*(folder for folder in folders if folder not in junk), *junk):
+            if (listing := mailbox.listing(folder)) is not None:
+                self._compare(mailbox, progress, folder, folders[folder], listing)
+        progress.start()
+        return self._folder or next(iter(junk), "INBOX")
+
+    def _compare(
+        self, mailbox: Mailbox, progress: Progress, folder: str, role: Role, listing: dict[str, bool | None]
+    ) -> None:
+        seen, started = progress.seen(folder), progress.started
+        changed = [key for key, mark in listing.items() if key not in seen or seen[key] != mark]
+        if not started and role is Role.KEPT:
+            progress.note_unread(folder, {key: listing[key] for key in changed})
+            return
+        for key, head in mailbox.fetch(folder, changed, whole=False):
+            name = digest(head)
+            before = progress.state(name)
+            after = _next_state(before, role, key not in seen, listing[key])
+            if started and _is_report(before, after, Message(head).header("x-spam-flag") == "YES"):
+                if not (whole := dict(mailbox.fetch(folder, [key], whole=True))):
+                    continue  # moved or renamed meanwhile: the next look finds it
+                self._report(Message(whole[key]), after in ("junk", "spam"))
+            progress.note(folder, key, listing[key], name, after)
+        progress.drop(folder, seen.keys() - listing.keys())
+
+    def _report(self, message: Message, spam: bool) -> None:
+        user = self._engine.settings.user(self._config.junk_of or "")
+        example = Finder(self._engine, user).itself(message).example or message
+        self._await(self._engine.report(example, spam, Reporter(user, Rank.USER), self._via))
+
+
+def _next_state(before: str, role: Role, arrived: bool, mark: bool | None) -> str:
+    """A message is in Junk ("junk"), marked as spam elsewhere ("spam"), wanted ("ham"), or unknown ("")."""
+    if arrived and role is Role.JUNK:
+        return "junk"
+    if arrived and before:  # it has moved, with whatever keywords it had
+        return "ham" if before == "junk" else before
+    if mark is None:
+        return before
+    return "ham" if not mark else "junk" if role is Role.JUNK else "spam"
+
+
+def _is_report(before: str, after: str, tagged: bool) -> bool:
+    """Only a change of mind is: filters file what we tagged, and programs mark all else as not junk."""
+    was_spam = before != "ham" if before else tagged
+    return bool(after) and (after != "ham") != was_spam
