@@ -1,15 +1,154 @@
-"""Turn HTML into the text that a reader sees. The only module that knows turbohtml."""
+"""Turn HTML into the text that a reader sees. The only module that knows turbohtml.
 
-from typing import NamedTuple
+Past the bounds, the remaining text is taken without regard to styles, so markup cannot push it out of view.
+"""
+
+import re
+from itertools import islice
+from operator import attrgetter
+from typing import Any
 
 import turbohtml
+from turbohtml import Element, Text
+
+from nbfilter.mail import css
+
+MAX_TAGS = 20_000  # parsed for one message
+MAX_LINKS = 40
+MAX_LINK = 150  # characters
+_MAX_WORK = 150_000  # elements, and styles in units of 32 characters; parsing repeats unclosed tags
+_MAX_RUNS = 20_000
+_LONG_PREVIEW = 500  # newsletters hide less text than this
+
+_BREAKS = ("br", "hr", "img")
+_BLOCKS = (
+    "address", "article", "aside", "blockquote", "button", "caption", "center", "dd", "div", "dt", "fieldset",
+    "figcaption", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "li", "main", "nav", "option",
+    "p", "pre", "section", "summary", "td", "textarea", "th",
+)  # fmt: skip
+_UNSHOWN = ("title", "style", "script", "template", "iframe", "noembed", "noframes")
+_HIDING = {
+    "style": "",
+    "color": "color:",
+    "text": "color:",
+    "bgcolor": "background:",
+    "hidden": "display:none;",
+}
+# Links do not inherit their colour, nor tables their type size in the quirks mode that most mail gets.
+_DEFAULTS = {"a": "color:blue;", "table": "font-size:16px;"}
+_BACKDROP = (("bgcolor", "background:{};"), ("background", "background:url();"))
+_PRESENTATION = {
+    "font": (("color", "color:{};"), ("size", "font-size:16px;")),
+    "body": (("text", "color:{};"), *_BACKDROP),
+    **dict.fromkeys(("table", "tr", "td", "th"), _BACKDROP),
+}
+_LINKING = {"a": ("href",), "img": ("src", "alt"), "area": ("href",), "form": ("action",)}
+_TAG = re.compile("<")
+_TEXT_RUN = re.compile(r">([^<>]*?(?<![&#\w])\w[^<]*)")
 
 
-class Page(NamedTuple):
-    text: str
-    markup: list[str]
+class Browser:
+    """Renders the HTML parts of one message, and collects their markup in order of appearance."""
 
+    def __init__(self) -> None:
+        self.links: dict[str, None] = {}
+        self.hints: dict[str, None] = {}
+        self._tags = MAX_TAGS
+        self._work = _MAX_WORK
 
-def render(html: str) -> Page:
-    document = turbohtml.parse(html[:500_000], positions=False)
-    return Page(document.to_text(), [link.url[:200] for link in document.links()[:100]])
+    def render(self, html: str) -> str:
+        cut, tags = len(html), html.count("<")
+        if tags > self._tags:
+            cut = next(islice(_TAG.finditer(html), self._tags, None)).start()
+        self._tags = max(self._tags - tags, 0)
+        text = self._visible(html[:cut]) if cut else ""
+        if cut < len(html):
+            self.hints["overlong"] = None
+            runs = islice(_TEXT_RUN.finditer(">" + html[cut:]), _MAX_RUNS)
+            text += " " + turbohtml.unescape(" ".join(run[1] for run in runs))
+        return text
+
+    def _visible(self, html: str) -> str:
+        document = turbohtml.parse(html, positions=False)
+        self._sheet = css.Sheet(" ".join([style.text for style in document.iter_elements("style")]))
+        for element in list(document.iter_elements(_UNSHOWN)):
+            element.clear()
+        if self._remove_hidden(document) > _LONG_PREVIEW:
+            self.hints["concealed"] = None
+        self.hints.update(dict.fromkeys(map(attrgetter("tag"), document.iter_elements())))
+        self._collect_links(document)
+        for element in list(document.iter_elements(_BLOCKS)):
+            element.insert_before(Text(" "))
+            element.append(Text(" "))
+        for element in list(document.iter_elements(_BREAKS)):
+            element.insert_before(Text(" "))
+        return "".join(document.strings)
+
+    def _remove_hidden(self, document: turbohtml.Document) -> int:
+        """Take out the text that cannot be seen, and return its length.
+
+        Only an element whose own style departs from dark, readable type on a light ground can start hiding
+        text, so the rest of the tree is never visited.
+        """
+        pending = [
+            element
+            for name, declaration in _HIDING.items()
+            for element in document.select(f"[{name}]")
+            if css.may_hide(declaration + (element.attr(name) or "")[: css.MAX_STYLE])
+        ]
+        if self._sheet.suspects:
+            pending += document.select(self._sheet.suspects)
+        looks: dict[turbohtml.Node, css.Look | None] = {document: css.Look()}
+        hidden: list[turbohtml.Node] = []
+        visited = set()
+        while pending and self._work > 0:
+            element = pending.pop()
+            if element in visited:
+                continue
+            visited.add(element)
+            if not any(element.stripped_strings):
+                continue
+            look = self._look(element, looks)
+            if look is None:
+                hidden.append(element)
+            elif not look.usual:
+                for child in element:
+                    if type(child) is Element:
+                        pending.append(child)
+                    elif not look.legible:
+                        hidden.append(child)
+        for node in hidden:
+            node.extract()
+        return sum(len(node.text.strip()) for node in hidden)
+
+    def _look(self, element: Element, known: dict[turbohtml.Node, css.Look | None]) -> css.Look | None:
+        """Work down from the nearest ancestor whose look is known."""
+        line: list[Any] = [element]
+        while line[-1] not in known:
+            line.append(line[-1].parent)
+        look = known[line.pop()]
+        for ancestor in reversed(line):
+            look = known[ancestor] = look and css.inside(look, self._style(ancestor))
+        return look
+
+    def _style(self, element: Element) -> str:
+        """The declarations that apply to an element, weakest first."""
+        tag, attribute = element.tag, element.attr
+        style = _DEFAULTS.get(tag, "") if attribute("hidden") is None else "display:none;"
+        for name, declaration in _PRESENTATION.get(tag, ()):
+            if value := attribute(name):
+                style += declaration.format(value.replace(";", ""))
+        if self._sheet.rules:
+            style += self._sheet[tag, attribute("class"), attribute("id")]
+        if inline := attribute("style"):
+            style = f"{style};{inline}"
+        self._work -= 1 + (len(style) >> 5)
+        return style
+
+    def _collect_links(self, document: turbohtml.Document) -> None:
+        for element in islice(document.iter_elements(_LINKING), 10 * MAX_LINKS):
+            if len(self.links) >= MAX_LINKS:
+                break
+            if element.tag != "a" or len(element):  # an empty link cannot be seen
+                for link in filter(None, map(element.attr, _LINKING[element.tag])):
+                    self.links[link[:MAX_LINK]] = None

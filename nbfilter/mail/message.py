@@ -130,13 +130,14 @@ class Message:
             self._parts = list(self._divide()) if self.content_type.startswith("multipart/") else []
         return self._parts
 
-    def attached(self) -> Message | None:
+    def attached(self) -> Iterator[Message]:
         """The message that this part holds, read within the bounds of the outer one."""
-        if not self._descend():
-            return None
-        return Message(self.content(), parent=self)
+        if self._descend():
+            yield Message(self.content(), parent=self)
+        else:
+            yield from self._salvage()
 
-    def salvage(self, position: int = 0) -> Iterator[Message]:
+    def _salvage(self, position: int = 0) -> Iterator[Message]:
         """Past a bound: take any "--" line for a delimiter and yield the parts that have content."""
         data, end = self._data, self._end
         position = max(position, self.body_start - 1)
@@ -162,7 +163,7 @@ class Message:
         if not boundary:
             return
         if not self._descend():
-            yield from self.salvage()
+            yield from self._salvage()
             return
         data, end = self._data, self._end
         delimiter = b"\n--" + (boundary.encode() if isinstance(boundary, str) else boundary).rstrip()
@@ -171,7 +172,7 @@ class Message:
         while (found := data.find(delimiter, position, end)) >= 0:
             self._budget.parts -= 1
             if self._budget.parts < 0:
-                yield from self.salvage(start - 1 if start else position)
+                yield from self._salvage(start - 1 if start else position)
                 return
             position = found + len(delimiter)
             if not (tail := _DELIMITER_END.match(data, position, end)):
