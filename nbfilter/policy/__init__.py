@@ -2,12 +2,14 @@
 
 from nbfilter.policy.rules import Limits, Rules
 from nbfilter.policy.senders import SenderList, plain_address
-from nbfilter.policy.verdict import VERDICT_HEADERS, Action, Envelope, Verdict
+from nbfilter.policy.verdict import REQUIRED_POINTS, VERDICT_HEADERS, Action, Envelope, Example, Verdict
 
 __all__ = [
+    "REQUIRED_POINTS",
     "VERDICT_HEADERS",
     "Action",
     "Envelope",
+    "Example",
     "Limits",
     "Rules",
     "SenderList",

@@ -2,7 +2,7 @@
 
 import secrets
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from nbfilter.mail import Message
 from nbfilter.model import Bag
@@ -25,6 +25,14 @@ class Envelope:
     login: str = ""
 
 
+class Example(NamedTuple):
+    """A message as the model and the ledger know it."""
+
+    identity: bytes
+    bag: Bag
+    scheme: bytes  # names the key and settings that made the ids: they mean nothing under others
+
+
 @dataclass(slots=True)
 class Verdict:
     action: Action = "pass"
@@ -41,8 +49,7 @@ class Verdict:
     # What was judged, for the log line and the record that follow the reply.
     message: Message | None = field(default=None, repr=False)
     envelope: Envelope = field(default=Envelope(), repr=False)
-    bag: Bag | None = field(default=None, repr=False)
-    identity: bytes = field(default=b"", repr=False)
+    example: Example | None = field(default=None, repr=False)
     seconds: float = 0.0
 
     @property
@@ -50,10 +57,14 @@ class Verdict:
         return self.action in ("tag", "reject")
 
     @property
+    def tests(self) -> str:
+        """The reasons, written like SpamAssassin's rule names."""
+        return ",".join(["NBFILTER", *self.reasons]).upper().replace("-", "_")
+
+    @property
     def headers(self) -> list[tuple[str, str]]:
         """The letters "yes" appear only for spam: Sieve's `:contains` ignores case."""
-        tests = ",".join(["NBFILTER", *self.reasons]).upper().replace("-", "_")
-        status = f"score={self.points:.1f} required={REQUIRED_POINTS} tests={tests}"
+        status = f"score={self.points:.1f} required={REQUIRED_POINTS} tests={self.tests}"
         if self.missing:
             status += f" (learning: needs {self.missing})"
         headers = [

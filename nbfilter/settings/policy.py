@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
 
+from nbfilter.mail import untagged
 from nbfilter.policy import Limits, SenderList
 from nbfilter.settings.base import MailAddress, Section
 
@@ -113,6 +114,13 @@ class Policy(Section):
         "pass", description="What happens to a message when scoring fails or overruns."
     )
     scan_timeout: float = Field(10, gt=0, description="Seconds that scoring a large message may take.")
+
+    @field_validator("subject_tag")
+    @classmethod
+    def _recognised(cls, tag: str) -> str:
+        if tag and untagged(f"{tag} x") != "x":  # or the model would learn its own verdict from reports
+            raise ValueError('must be a form known as a spam tag, such as "[SPAM]", "***Junk***" or "SPAM:"')
+        return tag
 
     @model_validator(mode="after")
     def _provable(self) -> Self:

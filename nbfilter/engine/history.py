@@ -1,0 +1,51 @@
+"""The ledger as people read it: one row a vote."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from nbfilter.store import Rank, RedisStore
+
+
+class HistoryRow(NamedTuple):
+    order: int
+    time: float
+    identity: bytes
+    reporter: str
+    rank: Rank
+    spam: bool
+    log_odds: float | None  # before learning; None if the model was not ready
+    sample: bool  # not chosen for being a mistake
+    shared: bool  # within the daily cap
+    counted: bool  # the message is in the shared model under this vote
+
+
+def rows(
+    store: RedisStore, reporters: Collection[str] | None, spam: bool | None, since: float | None
+) -> list[HistoryRow]:
+    found = [
+        HistoryRow(
+            order=vote.order,
+            time=vote.time,
+            identity=identity,
+            reporter=vote.reporter,
+            rank=Rank(vote.rank),
+            spam=vote.spam,
+            log_odds=vote.log_odds,
+            sample=vote.sample,
+            shared=vote.shared,
+            counted=vote is entry.winner,
+        )
+        for identity, entry in dict(store.database.scan(with_bags=False)).items()
+        for vote in entry.votes
+        if (reporters is None or vote.reporter in reporters)
+        and spam in (None, vote.spam)
+        and vote.time >= (since or 0)
+    ]
+    return sorted(found, reverse=True)
+
+
+def withdraw(store: RedisStore, unwanted: Sequence[HistoryRow]) -> None:
+    """Exactly these votes: one cast since they were listed stays."""
+    orders = {row.order for row in unwanted}
+    identities = list(dict.fromkeys(row.identity for row in unwanted))
+    store.writer.withdraw(identities, lambda vote: vote.order in orders)

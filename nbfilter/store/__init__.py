@@ -1,0 +1,7 @@
+"""The model in Redis: a ledger of examples, the counts that are its sum, and each process's replica."""
+
+from nbfilter.store.ledger import Rank, Reporter
+from nbfilter.store.records import Record
+from nbfilter.store.stores import MemoryStore, RedisStore, Store, connect
+
+__all__ = ["MemoryStore", "Rank", "Record", "RedisStore", "Reporter", "Store", "connect"]
