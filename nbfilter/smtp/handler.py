@@ -59,7 +59,9 @@ class Client(NamedTuple):
     protocol: str = "ESMTP"  # or SMTP, LMTP
     tls: bool = False
     server: tuple[str, int] = ("", 0)  # the address the client connected to
-    forwarded: Mapping[str, str] = {}  # this transaction's XFORWARD attributes, as xtext
+    forwarded: Mapping[
+        str, str
+    ] = {}  # XFORWARD's attributes in xtext; empty unless a mail server relayed this
 
 
 class Path(NamedTuple):
@@ -67,6 +69,7 @@ class Path(NamedTuple):
 
     address: str  # between the brackets, untouched; "" is the null sender
     parameters: str = ""  # "SIZE=12 RET=HDRS", untouched
+    original: bytes = b""  # the bytes of an address that is not ASCII, and may not be UTF-8 either
 
 
 class Handler:
@@ -76,8 +79,13 @@ class Handler:
     """
 
     async def extensions(self) -> Mapping[str, str]:
-        """Which of SIZE, 8BITMIME, SMTPUTF8, DSN and ENHANCEDSTATUSCODES to offer, with their arguments."""
-        return dict.fromkeys(("SIZE", "8BITMIME", "SMTPUTF8", "ENHANCEDSTATUSCODES"), "")
+        """What to offer in reply to EHLO, with arguments. The server lowers SIZE to its own limit."""
+        return dict.fromkeys(("PIPELINING", "SIZE", "8BITMIME", "SMTPUTF8", "ENHANCEDSTATUSCODES"), "")
+
+    async def envelope(self, client: Client, sender: Path, recipients: Sequence[Path]) -> list[Reply]:
+        """Answer MAIL and, if it is accepted, the RCPT commands that were pipelined with it."""
+        reply = await self.mail(client, sender)
+        return [reply, *[await self.rcpt(recipient) for recipient in recipients if reply.ok]]
 
     async def mail(self, client: Client, sender: Path) -> Reply:
         raise NotImplementedError

@@ -1,0 +1,84 @@
+"""Start, reload and check the proxy. Settings that cannot work raise NbfilterError before any mail flows."""
+
+import socket
+from collections.abc import Mapping
+
+from nbfilter import smtp
+from nbfilter.engine import Engine
+from nbfilter.errors import NbfilterError
+from nbfilter.proxy import configure
+from nbfilter.proxy.edge import Edge
+from nbfilter.proxy.maildir import Maildir
+from nbfilter.proxy.partial import PartialDeliveries
+from nbfilter.proxy.relay import Relay
+from nbfilter.settings import Settings, split_listen
+from nbfilter.telemetry import metrics
+
+_THIS_MACHINE = {"localhost", "127.0.0.1", "::1"}
+
+
+class Service:
+    """A connection keeps the [proxy] settings it began with, so its relay checks and upstream agree."""
+
+    server: smtp.Server
+
+    def __init__(self, engine: Engine, reports: smtp.Intercept) -> None:
+        self._engine, self._reports = engine, reports
+        self._partial = PartialDeliveries()
+        self.reload()
+
+    def reload(self) -> None:
+        """Take the engine's settings, and read the certificates again."""
+        settings = self._engine.settings.proxy
+        options, manners = configure.options(settings), configure.manners(settings)
+        self._upstream = (
+            None if settings.maildir else smtp.Upstream(settings.upstream, manners, metrics.upstream_error)
+        )
+        self._edge = Edge(settings, options.hostname) if options.public else None
+        self._maildir, self.options = settings.maildir, options
+
+    def relay(self) -> Relay:
+        delivery = smtp.Delivery(self._upstream) if self._upstream else Maildir(self._maildir)
+        can_reject = not self.options.queued
+        return Relay(self._engine, delivery, self._reports, self._partial, self._edge, can_reject)
+
+    async def drain(self, timeout: float) -> None:
+        await self.server.drain(timeout)
+        if self._upstream:
+            self._upstream.close()
+
+
+async def serve(engine: Engine, sock: socket.socket, reports: smtp.Intercept) -> Service:
+    service = Service(engine, reports)
+    service.server = await smtp.serve(sock, service.relay, lambda: service.options)
+    return service
+
+
+def check(settings: Settings) -> None:
+    """Raise NbfilterError for what the config file alone cannot show."""
+    proxy = settings.proxy
+    configure.options(proxy)
+    configure.manners(proxy)
+    listen = split_listen(proxy.listen)
+    for host in [] if proxy.maildir else map(smtp.Host.parse, proxy.upstream):
+        if isinstance(listen, tuple):
+            ours = _THIS_MACHINE if listen[0] in ("0.0.0.0", "::") else {listen[0]}
+            loops = host.port == listen[1] and host.name in ours
+        else:
+            loops = host.name == str(listen)
+        if loops:
+            raise NbfilterError(f"proxy.upstream: {host.url} is proxy.listen itself, so mail would loop")
+
+
+async def probe(settings: Settings) -> dict[str, Mapping[str, str] | str]:
+    """Each upstream server's extensions, or why it could not be used."""
+    found: dict[str, Mapping[str, str] | str] = {}
+    for url in [] if settings.proxy.maildir else settings.proxy.upstream:
+        try:
+            connection = await smtp.Connection.open(smtp.Host.parse(url), configure.manners(settings.proxy))
+        except (OSError, smtp.UpstreamError) as error:
+            found[url] = str(error) or "timed out"
+        else:
+            found[url] = connection.extensions
+            connection.quit()
+    return found

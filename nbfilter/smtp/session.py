@@ -1,0 +1,388 @@
+"""One client's SMTP or LMTP dialogue: aiosmtpd's server, with all our overrides.
+
+As shipped, aiosmtpd bounces on a handler's exception, on long lines and on DSN parameters, rewrites
+addresses, buffers without bound and cancels a relay when the client leaves. So reading, the greeting and
+MAIL, RCPT and DATA are replaced; NOOP, RSET, HELP, EXPN and the PROXY parser are its own. A fault of ours
+gets the client a 451, or a 421 and the end of the connection.
+"""
+
+import asyncio
+import io
+import logging
+import re
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from typing import Any, ClassVar, TypeVar
+
+from aiosmtpd import smtp as stock
+from aiosmtpd.smtp import syntax
+
+from nbfilter.smtp import arguments, proxy_protocol
+from nbfilter.smtp.body import Decoder
+from nbfilter.smtp.handler import Client, Handler, Path, Reply
+from nbfilter.smtp.limits import Load, Options
+from nbfilter.smtp.wire import MAX_LINE, LineTooLong, Wire
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+MAX_ERRORS = 50  # from an untrusted client, since its last message
+_COMMANDS_A_TURN = 100
+_CONTROL = re.compile(r"[\x00-\x08\n-\x1f]")
+_BUFFERED_RCPT = re.compile(rb"RCPT ([^\x00-\x1f]{1,%d})\r\n" % (MAX_LINE - 7), re.IGNORECASE)
+# What follows one of these, or a header, is somebody's content and must not be run as commands.
+_FOREIGN = frozenset({"BDAT", "PROXY", "GET", "POST", "PUT", "CONNECT"})
+_FAULT = Reply(451, "4.3.0 Local error, try again later")
+_NO_ROOM = Reply(452, "4.3.1 Too much mail in progress, try again later")
+_FORWARDED = b"250 2.0.0 OK\r\n"
+_TRUSTED_OFFERS = [
+    f"XFORWARD {' '.join(arguments.XFORWARD_NAMES)}",
+    f"XCLIENT {' '.join(arguments.XCLIENT_NAMES)}",
+]
+
+
+class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
+    _smtp_methods: ClassVar[dict[str, Callable[..., Coroutine[Any, Any, None]]]]  # type: ignore[misc]
+    _handle_hooks: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
+    _auth_required = False
+    session: stock.Session
+
+    def __init__(self, loop: asyncio.AbstractEventLoop, handler: Handler, options: Options, load: Load):
+        Wire.__init__(self, loop)  # not aiosmtpd's, which inspects the class anew for every connection
+        self.session = stock.Session(loop)
+        self.tls_context = options.tls
+        self.handler, self.options, self.load = handler, options, load
+        self.held = self.errors = self.recipients = 0
+        self.in_transaction = self.introduced = False
+        self.deferral: Reply | None = None  # why MAIL or RCPT failed, if it was not the client's doing
+        self.relayed: Client | None = None  # XFORWARD's client, for one transaction
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        Wire.connection_made(self, transport)
+        self.task = self.loop.create_task(self._handle_client())
+
+    def dismiss(self, reason: str) -> None:
+        self._say(421, reason)
+        self.hang_up()
+
+    async def push(self, status: str) -> None:  # type: ignore[override]
+        """A reply of one of aiosmtpd's own commands, which lack enhanced status codes."""
+        self._say(int(status[:3]), f"{status[0]}.0.0 {status[4:]}")
+
+    def _say(self, code: int, text: str) -> None:
+        self._send(Reply(code, text))
+
+    def _send(self, reply: Reply) -> None:
+        self.outgoing.append(reply.wire)
+        self.errors += reply.code >= 500
+        if reply.code == 421:
+            self.hang_up()
+
+    def _refusal(self, code: int, text: str) -> Reply:
+        """Our own refusal of a message or address. Behind a queue it waits there for the admin."""
+        if not self.options.queued:
+            return Reply(code, text)
+        logger.error("deferring queued mail that cannot pass: %s %s", code, text)
+        return Reply(451, f"4{text[1:]}")
+
+    async def _guarded(self, call: Awaitable[T], on_fault: T) -> T:
+        try:
+            return await call
+        except Exception:
+            logger.exception("deferring mail from %s after an internal error", self.client.address)
+            return on_fault
+
+    async def _handle_client(self) -> None:
+        try:
+            if await self._admit():
+                self._greet()
+                await self._converse()
+        except TimeoutError:
+            self._say(421, "4.4.2 Timed out")
+        except LineTooLong:
+            self._say(500, "5.5.2 Line too long")
+        except OSError as error:  # the client left, or its TLS failed
+            logger.debug("connection lost: %s", error)
+        except Exception:
+            logger.exception("closing a connection after an internal error")
+            self._say(421, "4.3.0 Local error, try again later")
+        finally:
+            self.hang_up()
+            self.load.leave(self)
+            self._set_rset_state()
+            self.handler.close()
+
+    async def _admit(self) -> bool:
+        options = self.options
+        peer, port = _endpoint(self.socket.get_extra_info("peername"))
+        server = _endpoint(self.socket.get_extra_info("sockname"))
+        self.client = Client(peer, peer=peer, port=port, server=server)
+        self.trusted = options.trusted(peer)
+        if not (self.trusted or options.public):
+            logger.warning("turning away %s, which is not in trusted_networks", peer)
+            self.dismiss("4.7.0 This address is not in trusted_networks")
+        elif not self.load.enter(self, options.max_connections):
+            self.dismiss("4.3.2 Too many connections, try again later")
+        elif self.trusted and options.proxy_protocol:
+            self.client = await proxy_protocol.read(self, self.client)
+            self.trusted = options.trusted(self.client.address)
+        limited = options.public and not self.trusted and not self.ended
+        if limited and not self.load.count_client(self, self.client.address, options.max_client_connections):
+            self.dismiss("4.7.0 Too many connections from your address")
+        return not self.socket.is_closing()
+
+    def _greet(self) -> None:
+        self.session.host_name = None
+        self._say(220, f"{self.options.hostname} ESMTP nbfilter")
+
+    async def _converse(self) -> None:
+        count = 0
+        while True:
+            if self.load.draining and not self.in_transaction and self.incoming[:4].upper() != b"QUIT":
+                self.dismiss("4.3.2 Shutting down, try again later")
+                return
+            if self.errors > MAX_ERRORS and not self.trusted:
+                self.dismiss("4.7.0 Too many errors")
+                return
+            count += 1
+            if self.clogged or not count % _COMMANDS_A_TURN:
+                await self.catch_up(self.options.timeout)
+            line = (await self.read_line(self.options.timeout)).decode(errors="surrogateescape")
+            verb, _, argument = line.strip(" \t\r\n").partition(" ")
+            verb = verb.upper()
+            if _CONTROL.search(argument):
+                self._say(501, "5.5.2 Control character in a command")
+            elif method := self._smtp_methods.get(verb):
+                await method(self, argument)
+                if verb == "QUIT":
+                    return
+            elif verb in _FOREIGN or verb.endswith(":"):
+                self.dismiss("4.5.1 That is not an SMTP command offered here")
+                return
+            else:
+                self._say(500, "5.5.1 Command not recognized")
+
+    def _set_rset_state(self) -> None:
+        self.deferral = self.relayed = None
+        if self.in_transaction:
+            self.in_transaction, self.recipients = False, 0
+            self.load.release(self)
+            self.handler.reset()
+
+    async def _hello(self, protocol: str, name: str) -> None:
+        if not name:
+            self._say(501, "5.5.4 Give your host name")
+            return
+        self._set_rset_state()
+        self.session.host_name = name
+        self.session.extended_smtp = protocol != "SMTP"
+        helo = self.client.helo if self.introduced else arguments.host_name(name.strip())
+        self.client = self.client._replace(helo=helo, protocol=protocol, tls=self.encrypted)
+        lines = [self.options.hostname]
+        if self.session.extended_smtp:
+            for keyword, value in (await self.handler.extensions()).items():
+                if keyword == "SIZE" and not self.options.queued:  # a queue would bounce what is larger
+                    value = str(min(int(value or 0) or self.options.max_size, self.options.max_size))
+                lines.append(f"{keyword} {value}" if value else keyword)
+            if self.tls_context and not self.encrypted:
+                lines.append("STARTTLS")
+            if self.trusted:
+                lines += _TRUSTED_OFFERS
+        last = lines.pop()
+        self.outgoing.append("".join([f"250-{line}\r\n" for line in lines] + [f"250 {last}\r\n"]).encode())
+
+    @syntax("HELO hostname")
+    async def smtp_HELO(self, hostname: str) -> None:
+        await self._hello("SMTP", hostname)
+
+    @syntax("EHLO hostname")
+    async def smtp_EHLO(self, hostname: str) -> None:
+        await self._hello("ESMTP", hostname)
+
+    @syntax("LHLO hostname")
+    async def smtp_LHLO(self, hostname: str) -> None:
+        await self._hello("LMTP", hostname)
+
+    @syntax("QUIT")
+    async def smtp_QUIT(self, arg: str) -> None:
+        self._say(221, "2.0.0 Bye")
+
+    @syntax("VRFY <address>")
+    async def smtp_VRFY(self, arg: str) -> None:
+        self._say(252, "2.0.0 Cannot verify addresses")
+
+    async def smtp_AUTH(self, arg: str) -> None:
+        self._say(502, "5.5.1 AUTH is not offered; submit mail to the mail server itself")
+
+    @syntax("STARTTLS", when="tls_context")
+    async def smtp_STARTTLS(self, arg: str) -> None:
+        if not self.tls_context or self.encrypted:
+            self._say(454, "4.7.0 TLS is not available")
+            return
+        self._say(220, "2.0.0 Ready to start TLS")
+        self._set_rset_state()
+        self.session.host_name = None
+        await self.start_tls(self.tls_context, min(self.options.timeout, 60))
+
+    def _may_introduce(self) -> bool:
+        if not self.trusted:
+            self._say(550, "5.7.0 Only for trusted_networks")
+        elif self.in_transaction:
+            self._say(503, "5.5.1 A transaction is in progress")
+        return self.trusted and not self.in_transaction
+
+    async def smtp_XFORWARD(self, arg: str) -> None:
+        if self._may_introduce():
+            earlier = self.relayed.forwarded if self.relayed else {}
+            try:
+                attributes = {**earlier, **arguments.parse_attributes(arg, arguments.XFORWARD_NAMES)}
+                self.relayed = arguments.forwarded(self.client, attributes)
+                self.outgoing.append(_FORWARDED)
+            except ValueError as error:
+                self.dismiss(f"4.5.4 {error}")  # or the MAIL behind it would pass for the peer's own
+
+    async def smtp_XCLIENT(self, arg: str) -> None:
+        if self._may_introduce():
+            try:
+                attributes = arguments.parse_attributes(arg, arguments.XCLIENT_NAMES)
+                self.client = arguments.described(self.client, attributes)
+            except ValueError as error:
+                self.dismiss(f"4.5.4 {error}")
+                return
+            self.introduced |= "HELO" in attributes
+            self.trusted = self.options.trusted(self.client.address)  # that client may be typing from now on
+            self._set_rset_state()
+            self._greet()
+
+    @syntax("MAIL FROM:<address>", extended=" [parameters]")
+    async def smtp_MAIL(self, arg: str) -> None:
+        if not self.session.host_name:
+            self._say(503, "5.5.1 Send EHLO first")
+            return
+        if self.in_transaction:
+            self._say(503, "5.5.1 A transaction is in progress")
+            return
+        try:
+            sender = arguments.parse_path("FROM:", arg)
+        except ValueError as error:
+            self._answer_mail(self._refusal(501, f"5.1.7 {error}"))
+            return
+        if arguments.declared_size(sender) > self.options.max_size:
+            self._answer_mail(self._too_large())
+            return
+        client = self.client
+        if self.relayed:
+            client = self.relayed._replace(protocol=client.protocol, tls=client.tls, server=client.server)
+        recipients = self._buffered_recipients()
+        self.in_transaction = True
+        reply, *replies = await self._guarded(self.handler.envelope(client, sender, recipients), [_FAULT])
+        self._answer_mail(reply)
+        for answer in replies if reply.ok else [self._no_sender()] * len(recipients):
+            self._answer_rcpt(answer)
+
+    def _buffered_recipients(self) -> list[Path]:
+        """Take the RCPT commands that came with MAIL, so that they can travel on together."""
+        recipients: list[Path] = []
+        while len(recipients) < self.options.max_recipients and (line := _BUFFERED_RCPT.match(self.incoming)):
+            try:
+                recipients.append(_recipient(line[1].decode(errors="surrogateescape")))
+            except ValueError:
+                break
+            del self.incoming[: line.end()]
+        return recipients
+
+    def _answer_mail(self, reply: Reply) -> None:
+        self._send(reply)
+        if reply.ok:
+            self.deferral = None
+        else:
+            relayed = self.relayed  # it stays: another MAIL must not pass for the peer's own
+            self._set_rset_state()
+            self.deferral, self.relayed = reply if reply.code < 500 else None, relayed
+
+    def _no_sender(self) -> Reply:
+        return self.deferral or Reply(503, "5.5.1 Send MAIL first")
+
+    def _too_large(self) -> Reply:
+        return self._refusal(552, f"5.3.4 Message is over max_size ({self.options.max_size} bytes)")
+
+    @syntax("RCPT TO:<address>", extended=" [parameters]")
+    async def smtp_RCPT(self, arg: str) -> None:
+        if not self.in_transaction:
+            self._send(self._no_sender())
+            return
+        if self.recipients >= self.options.max_recipients:
+            self._say(452, "4.5.3 Too many recipients")
+            return
+        try:
+            recipient = _recipient(arg)
+        except ValueError as error:
+            self._answer_rcpt(self._refusal(501, f"5.1.3 {error}"))
+            return
+        self._answer_rcpt(await self._guarded(self.handler.rcpt(recipient), _FAULT))
+
+    def _answer_rcpt(self, reply: Reply) -> None:
+        self._send(reply)
+        if reply.ok:
+            self.recipients += 1
+        elif reply.code < 500:
+            self.deferral = reply
+
+    @syntax("DATA")
+    async def smtp_DATA(self, arg: str) -> None:
+        if not self.recipients:
+            self._send(self.deferral or Reply(503, "5.5.1 No valid recipients"))
+            return
+        self.outgoing.append(b"354 End data with <CR><LF>.<CR><LF>\r\n")
+        content = await self._read_message()
+        answer: Reply | Sequence[Reply] = content if isinstance(content, Reply) else _FAULT
+        if isinstance(content, bytes):
+            answer = await self._guarded(self.handler.data(content), _FAULT)
+        replies = [answer] * self.recipients if isinstance(answer, Reply) else answer
+        if self.client.protocol != "LMTP":  # one reply must do, and a retry is safer than a loss or a bounce
+            replies = [min(replies, key=lambda reply: (reply.code // 100 != 4, reply.ok))]
+        for reply in replies:
+            self._send(reply)
+        self.flush()
+        if replies[0].ok:
+            self.errors = 0
+            self.load.progress(self)
+        self._set_rset_state()
+
+    async def _read_message(self) -> bytes | Reply:
+        """The message, or its refusal, which must wait for the final dot (RFC 5321 §4.2.5)."""
+        options, decoder, content = self.options, Decoder(), io.BytesIO()
+        refusal = None
+        while True:
+            while not self.incoming:
+                await self.receive(self.loop.time() + options.timeout)
+            block = decoder.take(self.incoming)
+            if not refusal:
+                if self.held + len(block) > options.max_size:
+                    refusal = self._too_large()
+                elif not self.load.hold(self, len(block), options.max_buffered):
+                    refusal = _NO_ROOM
+                else:
+                    content.write(block)
+                if refusal:
+                    content.close()
+                    self.load.release(self)
+            if decoder.finished:
+                return refusal or content.getvalue()  # which hands its buffer over without a copy
+            if self.incoming:
+                await asyncio.sleep(0)
+
+
+Session._smtp_methods = {name[5:]: getattr(Session, name) for name in dir(Session) if name[:5] == "smtp_"}
+
+
+def _recipient(argument: str) -> Path:
+    recipient = arguments.parse_path("TO:", argument)
+    if not recipient.address:
+        raise ValueError("The recipient is empty")
+    return recipient
+
+
+def _endpoint(name: object) -> tuple[str, int]:
+    if isinstance(name, tuple):
+        return arguments.plain_ip(name[0]), name[1]
+    return "" if isinstance(name, str | bytes) else arguments.UNKNOWN, 0  # None: the peer has already left
