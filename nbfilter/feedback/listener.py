@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from nbfilter import smtp
 from nbfilter.engine import Engine
 from nbfilter.errors import Unavailable
-from nbfilter.feedback import reports, trace
+from nbfilter.feedback import reports
 from nbfilter.feedback.addresses import target
 from nbfilter.mail import Message
 from nbfilter.settings import trusted
@@ -33,13 +33,14 @@ class _Desk:
         return where is not None and where.exact
 
     def admit(self, recipient: str, client: Client, sender: str) -> Reply:
-        settings = self._engine.settings.feedback
-        where = target(recipient, settings)
+        settings = self._engine.settings
+        where = target(recipient, settings.feedback)
         if where is None:
             return Reply(550, "5.1.1 Not a feedback address")
-        networks = settings.trusted_networks
-        inside = client.login or trusted(client.address, networks) or trace.relayed(client, networks)
-        if inside or where.user or where.kind == "trap":
+        inside = client.login or trusted(client.address, settings.feedback.trusted_networks)
+        # Only the Received lines can tell who sent relayed mail, and refusing it would make a bounce.
+        relayed = client.forwarded or (self._via == "proxy" and settings.proxy.placement == "after-queue")
+        if inside or relayed or where.user or where.kind == "trap":
             return _OK
         return Reply(550, "5.7.1 Log in to send a report")
 

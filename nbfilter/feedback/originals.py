@@ -19,6 +19,7 @@ from nbfilter.tokens import content_ids
 _WHOLE = ("message/rfc822", "message/global")
 _HEADERS_ONLY = ("text/rfc822-headers", "message/global-headers", "message/rfc822-headers")
 _MAIL_FIELDS = {b"received", b"from", b"subject", b"message-id", b"date"}
+_REPLY = re.compile(r"(?:re|aw|회신|답장|回复|答复) ?[:：]", re.IGNORECASE)
 _ATTACH_IT = "forward it as an attachment"
 _NO_RECORD = f"there is no record of that message being delivered to you: {_ATTACH_IT}"
 
@@ -27,6 +28,7 @@ class Original(NamedTuple):
     example: Example | None
     subject: str = ""
     problem: str = ""  # why there is no example, and what the reporter can do
+    tagged: bool = False  # by our own verdict
 
 
 class Enclosed(NamedTuple):
@@ -51,6 +53,10 @@ def enclosed(wrapper: Message) -> Iterator[Enclosed]:
                     yield Enclosed(saved)
             elif _looks_like_mail(content):
                 yield Enclosed(Message(content))
+
+
+def tagged(message: Message) -> bool:
+    return message.header("x-spam-flag") == "YES"
 
 
 def _looks_like_mail(content: bytes) -> bool:
@@ -82,19 +88,22 @@ class Finder:
         return found or [Original(None, problem=f"no message was found in your report: {_ATTACH_IT}")]
 
     def itself(self, message: Message, has_body: bool = True) -> Original:
-        record = self._engine.record(id) if (id := message.header("x-nbfilter-id")) else None
+        stamped = message.header("x-nbfilter-id")
+        record = self._engine.record(stamped) if stamped else None
         if record and not self._received(record):
             record = None
         if not record and not has_body and (message_id := message.header("message-id")):
             same = {known.identity: known for known in self._deliveries() if known.message_id == message_id}
             record = next(iter(same.values())) if len(same) == 1 else None
-        if record and (example := self._engine.recorded_example(record.id)):
-            return Original(example, record.subject)
-        if has_body:
-            return Original(self._engine.example(message), message.header("subject"))
-        return Original(None, message.header("subject"), f"only its headers came, and {_NO_RECORD}")
+        example = self._engine.recorded_example(record.id) if record else None
+        if example is None and not has_body:
+            return Original(None, message.header("subject"), f"only its headers came, and {_NO_RECORD}")
+        subject = record.subject if record else message.header("subject")
+        return Original(example or self._engine.example(message), subject, tagged=tagged(message))
 
     def _quoted(self, wrapper: Message, quoted: inline.Quote) -> Original:
+        if _REPLY.match(wrapper.header("subject")):  # a spammer can set Reply-To to the ham address
+            return Original(None, problem=f"a reply is not a report: {_ATTACH_IT}")
         tag = self._engine.settings.policy.subject_tag
         records = inline.candidates(wrapper, quoted, self._deliveries(), tag)
         if len(records) > 1:
@@ -106,7 +115,9 @@ class Finder:
 
     def _deliveries(self) -> list[Record]:
         if self._recent is None:
-            self._recent = [record for record in self._engine.records() if self._received(record)]
+            self._recent = [
+                record for record in self._engine.records(user=self._user) if self._received(record)
+            ]
         return self._recent
 
     def _received(self, record: Record) -> bool:

@@ -6,6 +6,7 @@ the same report may then come again, and is learned once.
 """
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from nbfilter.smtp import Client
 from nbfilter.telemetry import log, metrics
 
 _ARF_LABELS = {"abuse": True, "fraud": True, "not-spam": False}  # RFC 5965, RFC 6430
+_FORWARD = re.compile(r"(?:fwd?|전달) ?:", re.IGNORECASE)
 
 
 class Report(NamedTuple):
@@ -40,46 +42,68 @@ class _Proof(NamedTuple):
     sender_proven: bool
 
 
+class _Claim(NamedTuple):
+    """What a proven reporter says, and of which messages."""
+
+    proof: _Proof
+    spam: bool
+    originals: list[Original]
+    wants_receipt: bool
+
+
 async def handle(engine: Engine, report: Report) -> Outcome:
+    claim = await asyncio.to_thread(_read, engine, report)
+    if isinstance(claim, Outcome):
+        return claim
+    user, lines = claim.proof.user, []
+    for original in claim.originals:
+        if original.example is None:
+            lines.append(_ignore(report, original.problem, user).text)
+        else:
+            learned = await engine.report(original.example, claim.spam, Reporter(user, Rank.USER), report.via)
+            lines.append(str(learned))
+    if claim.wants_receipt:
+        subjects = (original.subject for original in claim.originals)
+        receipts.send(engine.settings, user, zip(subjects, lines, strict=True))
+    count = sum(original.example is not None for original in claim.originals)
+    text = lines[0] if len(lines) == 1 else f"{count} of {len(lines)} taken: {' | '.join(lines)}"
+    return Outcome(text, learned=count == len(lines), refused=not count and claim.proof.sender_proven)
+
+
+def _read(engine: Engine, report: Report) -> _Claim | Outcome:
     message, settings = report.message, engine.settings
-    redirected = await asyncio.to_thread(_redirected, report, settings)
-    arf = None if redirected else await asyncio.to_thread(_arf_fields, message)
+    arf = None if _resent(message) else _arf_fields(message)
     proof = _prove(report, arf, settings)
     if proof is None:
         return _ignore(report, "the sender did not log in and is not on a trusted network")
-    if arf is None and _automatic(report):
+    if arf:
+        return _read_arf(engine, report, arf, proof)
+    if _automatic(report):
         return _ignore(report, "a bounce or an automatic reply is not a report")
 
-    labels = {where.kind == "spam" for where in report.targets}
-    if arf is not None:
-        kind = arf.header("feedback-type").lower()
-        if kind not in _ARF_LABELS:
-            return _ignore(report, f"a feedback report of type {kind[:40]} does not train")
-        labels = {_ARF_LABELS[kind]}
-
     finder = Finder(engine, proof.user)
-    if len(labels) != 1:
+    redirected = _redirected(report, proof.user, settings)
+    if len({where.kind for where in report.targets}) > 1:
         originals = [Original(None, problem="send it to either the spam address or the ham address")]
-    elif redirected:
-        originals = [await asyncio.to_thread(finder.itself, message)]
     else:
-        originals = await asyncio.to_thread(finder.within, message)
-
-    lines = []
-    for example, _, problem in originals:
-        if example is None:
-            lines.append(_ignore(report, problem, proof.user).text)
-        else:
-            lines.append(
-                str(await engine.report(example, all(labels), Reporter(proof.user, Rank.USER), report.via))
-            )
-
+        originals = [finder.itself(message)] if redirected else finder.within(message)
     # A redirect may still bear the spammer's address as its sender.
-    if arf is None and not (redirected and settings.user(address(message.header("from"))) == proof.user):
-        receipts.send(settings, proof.user, zip((o.subject for o in originals), lines, strict=True))
-    count = sum(original.example is not None for original in originals)
-    text = "; ".join(lines) if len(lines) == 1 else f"{count} of {len(lines)} taken: {'; '.join(lines)}"
-    return Outcome(text, learned=count == len(lines), refused=not count and proof.sender_proven)
+    from_author = redirected and settings.user(address(message.header("from"))) == proof.user
+    return _Claim(proof, report.targets[0].kind == "spam", originals, wants_receipt=not from_author)
+
+
+def _read_arf(engine: Engine, report: Report, arf: Message, proof: _Proof) -> _Claim | Outcome:
+    """A program wrote it, and its type says more than the address it came to."""
+    kind = arf.header("feedback-type").lower()
+    if kind not in _ARF_LABELS:
+        return _ignore(report, f"a feedback report of type {kind[:40]} does not train")
+    originals = Finder(engine, proof.user).within(report.message)
+    # Dovecot reports every move to Junk, also by a mail program that only obeys our own tag.
+    example = originals[0].example
+    moved = _ARF_LABELS[kind] and arf.header("dovecot-reporting-user")
+    if moved and example and originals[0].tagged and engine.vote(example.identity, proof.user) is not False:
+        return _ignore(report, "the filter had tagged it already", proof.user)
+    return _Claim(proof, _ARF_LABELS[kind], originals, wants_receipt=False)
 
 
 async def trap(engine: Engine, report: Report) -> None:
@@ -87,7 +111,7 @@ async def trap(engine: Engine, report: Report) -> None:
     if not report.sender or _automatic(report):  # the trap's address was forged on someone else's spam
         _ignore(report, "a bounce or an automatic reply to a trap is not spam")
     else:
-        await engine.report(report.message, True, Reporter("trap:", Rank.AUTOMATIC), "trap")
+        await engine.report(report.message, True, Reporter("trap", Rank.AUTOMATIC), "trap")
 
 
 def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | None:
@@ -107,21 +131,19 @@ def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | 
     return _Proof(settings.user(next(filter(None, names), "local")), True)
 
 
-def _redirected(report: Report, settings: Settings) -> bool:
+def _redirected(report: Report, user: str, settings: Settings) -> bool:
     """Whether the message is the original itself, rather than a wrapper that the reporter wrote."""
     message = report.message
     if _resent(message):
         return True
-    if named_in(f"{message.header('to')} {message.header('cc')}", settings.feedback) or _arf_fields(message):
+    if named_in(f"{message.header('to')} {message.header('cc')}", settings.feedback):
         return False
     # Some programs redirect without Resent- fields, and some wrappers reach us by Bcc or an alias.
     author = settings.user(address(message.header("from")))
-    by_sender = author == settings.user(report.sender)
-    if by_sender and message.all("received"):
+    own = author in (user, settings.user(report.sender))
+    if _FORWARD.match(message.header("subject")) or (own and message.all("received")):
         return False
-    if author and message.header("to") and not by_sender:
-        return True
-    return not any(enclosed(message)) and not message.header("subject").lower().startswith(("fw:", "fwd:"))
+    return bool(author and not own and message.header("to")) or not any(enclosed(message))
 
 
 def _resent(message: Message) -> bool:

@@ -40,7 +40,7 @@ def insider(message: Message, client: Client | None, networks: Networks) -> Hop 
     origin = None
     if client and trusted(client.address, networks):
         origin = Hop(client.address)
-    elif client and not relayed(client, networks):
+    elif client and not (client.forwarded and trusted(client.peer, networks)):
         return None
     elif client and client.address != _UNKNOWN:
         # XFORWARD cannot carry a login, but the line written for that same client does.
@@ -53,11 +53,6 @@ def insider(message: Message, client: Client | None, networks: Networks) -> Hop 
             return None
         origin = hop
     return origin
-
-
-def relayed(client: Client, networks: Networks) -> bool:
-    """Whether one of our mail servers passes on this client's mail, having written a line for it."""
-    return bool(client.forwarded) and trusted(client.peer, networks)
 
 
 def _hops(message: Message) -> Iterator[Hop]:

@@ -19,7 +19,7 @@ from nbfilter.feedback.addresses import Target, named_in
 from nbfilter.feedback.folders import Mailbox, Role, roles
 from nbfilter.feedback.imap import Imap
 from nbfilter.feedback.maildir import Maildir
-from nbfilter.feedback.originals import Finder
+from nbfilter.feedback.originals import Finder, tagged
 from nbfilter.feedback.progress import Progress, digest
 from nbfilter.mail import Message, address
 from nbfilter.settings.feedback import ImapUrl, Watch
@@ -159,7 +159,7 @@ class _JunkWatcher(_Watcher):
             name = digest(head)
             before = progress.state(name)
             after = _next_state(before, role, key not in seen, listing[key])
-            if started and _is_report(before, after, Message(head).header("x-spam-flag") == "YES"):
+            if started and _is_report(before, after, tagged(Message(head))):
                 if not (whole := dict(mailbox.fetch(folder, [key], whole=True))):
                     continue  # moved or renamed meanwhile: the next look finds it
                 self._report(Message(whole[key]), after in ("junk", "spam"))
@@ -183,7 +183,7 @@ def _next_state(before: str, role: Role, arrived: bool, mark: bool | None) -> st
     return "ham" if not mark else "junk" if role is Role.JUNK else "spam"
 
 
-def _is_report(before: str, after: str, tagged: bool) -> bool:
+def _is_report(before: str, after: str, flagged: bool) -> bool:
     """Only a change of mind is: filters file what we tagged, and programs mark all else as not junk."""
-    was_spam = before != "ham" if before else tagged
+    was_spam = before != "ham" if before else flagged
     return bool(after) and (after != "ham") != was_spam
