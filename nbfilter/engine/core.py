@@ -22,7 +22,7 @@ from nbfilter.model import Explanation, probability
 from nbfilter.policy import Envelope, Example, Verdict
 from nbfilter.settings import Settings
 from nbfilter.store import MemoryStore, Rank, Record, RedisStore, Reporter, Store, connect
-from nbfilter.store.follower import Tick, no_tick
+from nbfilter.store.follower import PATIENCE, Tick, no_tick
 from nbfilter.store.voting import Lesson, Outcome
 from nbfilter.telemetry import metrics
 from nbfilter.telemetry.log import event
@@ -196,9 +196,9 @@ class Engine:
 
         return await asyncio.wrap_future(self._learners.submit(work))
 
-    def rebuild(self, tick: Tick = no_tick) -> None:
+    def rebuild(self, tick: Tick = no_tick, patience: float = PATIENCE) -> None:
         """Replay the ledger, for every node."""
-        self.store.follower.rebuild(tick)
+        self.store.follower.rebuild(tick, patience)
         self.store.writer.nudge()
 
     def undo(

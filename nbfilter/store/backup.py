@@ -23,6 +23,7 @@ from nbfilter.store.files import replacing
 from nbfilter.store.follower import Follower, Tick
 from nbfilter.store.ledger import Change, Entry, Vote
 from nbfilter.store.replica import FORMAT, Position, Replica, Shape
+from nbfilter.store.stores import RedisStore
 
 _KEYS = ("meta", "votes", "bags", "table", "changes", "spent", *QUEUE_KEYS)
 _STAGED_FOR = 3600  # seconds that a dead import's keys linger
@@ -52,8 +53,9 @@ def export(follower: Follower, path: Path, tick: Tick) -> int:
     return len(entries)
 
 
-def restore(connection: Connection, shape: Shape, share: int, path: Path, overwrite: bool, tick: Tick) -> int:
+def restore(store: RedisStore, path: Path, overwrite: bool, tick: Tick) -> int:
     """Returns the number of messages restored."""
+    connection, shape, share = store.connection, store.follower.shape, store.budget.ledger
     meta, entries, dump = _read(path)
     if meta.tokens != shape.tokens:
         raise NbfilterError(f"{path} was made with {meta.tokens}; set those in the config file first")

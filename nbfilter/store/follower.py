@@ -72,9 +72,9 @@ class Follower:
             if (stored.offset, stored.shape) != (replica.position.offset, str(self.shape)):
                 lease.publish(replica, replica.dump(), replica.generation)
 
-    def rebuild(self, tick: Tick = no_tick) -> Replica:
+    def rebuild(self, tick: Tick = no_tick, patience: float = PATIENCE) -> Replica:
         """Replay the ledger and make the result every node's model."""
-        with table.Lease.take(self._database.connection, PATIENCE) as lease:
+        with table.Lease.take(self._database.connection, patience) as lease:
 
             def renewing(done: int, total: int) -> None:
                 lease.renew()

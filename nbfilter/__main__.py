@@ -1,0 +1,3 @@
+from nbfilter.cli import main
+
+main()

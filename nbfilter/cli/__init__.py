@@ -1,0 +1,66 @@
+"""The command line. Commands import what they need when they run, so that `--help` is instant."""
+
+import io
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from nbfilter.cli import address, backup, classify, dashboard, ledger, serve, train
+from nbfilter.cli.common import complain
+from nbfilter.errors import NbfilterError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (
+    serve.serve,
+    serve.status,
+    train.train,
+    train.forget,
+    classify.classify,
+    classify.tokens,
+    ledger.history,
+    ledger.undo,
+    ledger.rebuild,
+    ledger.erase,
+    backup.export,
+    backup.import_,
+    dashboard.dashboard,
+    address.address,
+):
+    app.command(command.__name__.rstrip("_"))(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"nbfilter {version('nbfilter')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """A mail filter that learns from its users. `nbfilter demo` shows it at work."""
+
+
+def main() -> None:
+    # Our vectors are short: BLAS threads would only spin, and they are not safe to fork with.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="nbfilter")
+    except NbfilterError as error:
+        complain(str(error))
+        sys.exit(1)

@@ -1,0 +1,69 @@
+"""`classify` and `tokens`."""
+
+import json
+import sys
+from typing import Annotated
+
+import typer
+
+from nbfilter.cli.common import (
+    PATH_HELP,
+    ConfigOption,
+    JsonOption,
+    LocalOption,
+    Sources,
+    complain,
+    load_settings,
+    open_engine,
+    progress,
+)
+from nbfilter.telemetry.log import printable
+
+
+def classify(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help=PATH_HELP)],
+    config: ConfigOption = None,
+    local: LocalOption = False,
+    as_json: JsonOption = False,
+    recipient: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Apply this recipient's thresholds and reports.")
+    ] = None,
+) -> None:
+    """Print a verdict for each message."""
+    from nbfilter.mail import Message
+    from nbfilter.policy import Envelope
+
+    envelope = Envelope(recipients=(recipient,) if recipient else ())
+    sources = Sources()
+    items = sources.read(paths)
+    with open_engine(config, local) as engine:
+        if engine.missing:
+            complain(f"the model is still learning (needs {engine.missing}), so every message passes")
+        for item in items if sys.stdout.isatty() else progress(items, "Classifying", None):
+            verdict = engine.classify(Message(item.raw), envelope)
+            if as_json:
+                fields = ("probability", "log_odds", "action", "reasons")
+                print(json.dumps({"source": item.source} | {name: getattr(verdict, name) for name in fields}))
+            else:
+                reasons = f" ({', '.join(verdict.reasons)})" if verdict.reasons else ""
+                print(f"{verdict.action:6} {verdict.probability:.4f} {printable(item.source)}{reasons}")
+    sources.finish()
+
+
+def tokens(
+    path: Annotated[str, typer.Argument(metavar="PATH", help=PATH_HELP)],
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Print a message's tokens, one a line."""
+    from nbfilter.mail import Message
+    from nbfilter.tokens import Tokenizer
+
+    settings = load_settings(config, local, required=False)
+    tokenizer = Tokenizer(bytes(16), settings.tokens.fields, settings.model.ngram)
+    sources = Sources()
+    for number, item in enumerate(sources.read([path])):
+        if number:
+            print()
+        sys.stdout.writelines(f"{printable(text)}\n" for _, text in tokenizer.readable(Message(item.raw)))
+    sources.finish()

@@ -1,0 +1,130 @@
+"""`history`, `undo`, `erase` and `rebuild`."""
+
+from __future__ import annotations
+
+import json
+import re
+import time
+from datetime import datetime
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nbfilter.cli.common import ConfigOption, JsonOption, LocalOption, open_engine, progress_bar
+from nbfilter.errors import NbfilterError
+from nbfilter.telemetry.log import printable
+
+if TYPE_CHECKING:
+    from nbfilter.engine import HistoryRow
+
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+SinceOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="TIME", help="An age (30m, 12h, 7d) or a local time (2027-01-31, 2027-01-31T08:00)."
+    ),
+]
+
+
+class Label(StrEnum):
+    spam = "spam"
+    ham = "ham"
+
+
+def history(
+    config: ConfigOption = None,
+    local: LocalOption = False,
+    reporter: Annotated[str | None, typer.Option(metavar="NAME", help="Only this reporter's.")] = None,
+    label: Annotated[Label | None, typer.Option(help="Only spam, or only ham.")] = None,
+    since: SinceOption = None,
+    limit: Annotated[int | None, typer.Option(min=1, help="Only the newest so many.")] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List who taught what and when, newest first."""
+    start = _parse_time(since)
+    with open_engine(config, local) as engine:
+        rows = engine.history(reporter, None if label is None else label == "spam", start, limit)
+    _show(rows, as_json)
+
+
+def undo(
+    reporter: Annotated[str, typer.Option(metavar="NAME", help="As `history` shows it.")],
+    since: SinceOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List them and change nothing.")] = False,
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Remove a reporter's examples, as if they had never been learned."""
+    start = _parse_time(since)
+    with open_engine(config, local) as engine, progress_bar("Replaying") as tick:
+        rows = engine.undo(reporter, start, dry_run=dry_run, tick=tick)
+    if dry_run:
+        _show(rows, as_json=False)
+    spam = sum(row.spam for row in rows)
+    verb = "Would remove" if dry_run else "Removed"
+    print(
+        f"{verb} {len(rows):,} examples from {printable(reporter)}: {spam:,} spam, {len(rows) - spam:,} ham."
+    )
+
+
+def erase(
+    user: Annotated[str, typer.Argument(metavar="USER", help="A login or an address.")],
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Erase a user's reports, and the records of mail to or from them."""
+    with open_engine(config, local) as engine, progress_bar("Replaying") as tick:
+        reports, records = engine.erase(user, tick)
+    print(f"Erased {reports:,} reports and {records:,} records of {printable(user)}.")
+
+
+def rebuild(
+    check: Annotated[bool, typer.Option("--check", help="Only compare the counts with the ledger.")] = False,
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Recompute the model from the ledger, while mail flows."""
+    with open_engine(config, local) as engine, progress_bar("Replaying") as tick:
+        if not check:
+            engine.rebuild(tick)
+        elif not engine.store.follower.check(tick):
+            raise NbfilterError("the counts are not the sum of the ledger; `nbfilter rebuild` repairs them")
+        ham, spam = engine.examples
+    print(f"{'The counts match' if check else 'Rebuilt from'} the ledger: {spam:,} spam and {ham:,} ham.")
+
+
+def _parse_time(text: str | None) -> float | None:
+    if text is None:
+        return None
+    if age := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([smhdw])", text.strip().lower()):
+        return time.time() - float(age[1]) * _SECONDS[age[2]]
+    try:
+        return datetime.fromisoformat(text.strip()).timestamp()
+    except ValueError:
+        raise NbfilterError(
+            f"--since {text!r}: give an age such as 30m, 12h or 7d, or a time such as 2027-01-31T08:00"
+        ) from None
+
+
+def _show(rows: list[HistoryRow], as_json: bool) -> None:
+    from nbfilter.model import probability
+
+    if rows and not as_json:
+        print(f"{'time':25} {'label':5} {'before':6} {'rank':9} {'effect':9} {'message':12} reporter")
+    for row in rows:
+        fields = {
+            "time": datetime.fromtimestamp(row.time).astimezone().isoformat(timespec="seconds"),
+            "label": "spam" if row.spam else "ham",
+            "before": None if row.log_odds is None else probability(row.log_odds),
+            "rank": row.rank.name.lower(),
+            "effect": "shared" if row.counted else "outranked" if row.shared else "personal",
+            "identity": row.identity.hex(),
+            "reporter": row.reporter,
+        }
+        if as_json:
+            print(json.dumps(fields))
+        else:
+            fields["before"] = "-" if row.log_odds is None else f"{fields['before']:.4f}"
+            line = "{time} {label:5} {before:6} {rank:9} {effect:9} {identity:.12} {reporter}"
+            print(printable(line.format_map(fields)))

@@ -1,0 +1,111 @@
+"""`train` and `forget`."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nbfilter.cli.common import (
+    PATH_HELP,
+    ConfigOption,
+    LocalOption,
+    Sources,
+    open_engine,
+    progress,
+    progress_bar,
+)
+from nbfilter.errors import NbfilterError
+
+if TYPE_CHECKING:
+    from nbfilter.engine import Engine, Reporter
+    from nbfilter.mailboxes import Item
+
+_BATCH = 250
+_BULK = 20  # examples of a class; fewer are taken for corrections
+
+
+def train(
+    spam: Annotated[
+        list[str] | None, typer.Option(metavar="PATH", help=f"{PATH_HELP} Or an imaps:// folder. May repeat.")
+    ] = None,
+    ham: Annotated[list[str] | None, typer.Option(metavar="PATH", help="Good mail, likewise.")] = None,
+    config: ConfigOption = None,
+    local: LocalOption = False,
+    corrections: Annotated[
+        bool,
+        typer.Option("--corrections", help="These are the filter's mistakes, not a fair sample of mail."),
+    ] = False,
+    reporter: Annotated[str, typer.Option(metavar="NAME", help="The name for history and undo.")] = "admin",
+) -> None:
+    """Learn messages as spam or ham. Learning one again changes nothing."""
+    from nbfilter.engine import Rank, Reporter
+
+    if not spam and not ham:
+        raise NbfilterError("give --spam PATH, --ham PATH or both")
+    with open_engine(config, local) as engine:
+        sources = Sources()
+        (spams, spam_items), (hams, ham_items) = sources.counted(spam or []), sources.counted(ham or [])
+        # Only a fair sample may calibrate. A first training is one, even if it comes a class at a time.
+        sample = not corrections and (min(spams, hams) >= _BULK or bool(engine.missing))
+        merged = heapq.merge(_spread(spam_items, spams, True), _spread(ham_items, hams, False))
+        lessons = progress(((item, label) for _, label, item in merged), "Learning", spams + hams)
+        done = _teach(engine, lessons, Reporter(reporter, Rank.ADMIN, sample))
+
+        new = [done["learned", label] + done["relabelled", label] for label in (False, True)]
+        relabelled = done["relabelled", False] + done["relabelled", True]
+        one_sided = min(new) == 0 < min(engine.examples) and max(new) >= max(
+            _BULK, sum(engine.examples) // 50
+        )
+        if one_sided or relabelled >= _BULK:  # the weights would lean to what came last
+            with progress_bar("Replaying") as tick:
+                engine.rebuild(tick)
+        elif sum(new) >= _BATCH:
+            engine.store.follower.checkpoint()  # so that other processes need not learn it all again
+
+        notes = {"relabelled": relabelled, "already known": done.total() - sum(new)}
+        notes["unreadable"] = sources.unreadable
+        details = ", ".join(f"{count:,} {what}" for what, count in notes.items() if count)
+        print(f"Learned {new[True]:,} spam and {new[False]:,} ham" + (f" ({details})." if details else "."))
+        print(f"Still needs {engine.missing}." if engine.missing else "The model is ready.")
+    sources.finish()
+
+
+def forget(
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help=PATH_HELP)],
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Unlearn messages, whoever reported them."""
+    from nbfilter.engine import Rank, Reporter
+
+    with open_engine(config, local) as engine:
+        sources = Sources()
+        total, items = sources.counted(paths)
+        lessons = progress(((item, None) for item in items), "Forgetting", total)
+        done = _teach(engine, lessons, Reporter("admin", Rank.ADMIN))
+        if forgotten := done["forgotten", None]:
+            with progress_bar("Replaying") as tick:
+                engine.rebuild(tick)
+    print(f"Forgot {forgotten:,}; {done.total() - forgotten:,} had not been learned.")
+    sources.finish()
+
+
+def _spread(items: Iterator[Item], count: int, spam: bool) -> Iterator[tuple[float, bool, Item]]:
+    return (((index + 0.5) / max(count, 1), spam, item) for index, item in enumerate(items))
+
+
+def _teach(
+    engine: Engine, lessons: Iterator[tuple[Item, bool | None]], reporter: Reporter
+) -> Counter[tuple[str, bool | None]]:
+    from nbfilter.mail import Message
+
+    done: Counter[tuple[str, bool | None]] = Counter()
+    examples = ((engine.example(Message(item.raw)), label) for item, label in lessons)
+    while batch := list(itertools.islice(examples, _BATCH)):
+        done.update((learned.outcome, learned.spam) for learned in engine.learn(batch, reporter))
+    return done

@@ -1,0 +1,144 @@
+"""What a process does beside mail, each in a thread of its own so that no message ever waits for Redis.
+
+A chore that fails is logged once and tried again until it works.
+"""
+
+import logging
+import random
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import suppress
+
+from nbfilter.engine import Engine, Example, Record
+from nbfilter.engine.journal import AUTOMATIC, take
+from nbfilter.errors import NbfilterError, Unavailable
+from nbfilter.store.replica import Position
+from nbfilter.telemetry import metrics
+from nbfilter.telemetry.log import event
+
+log = logging.getLogger(__name__)
+
+_RETRY = 0.25  # seconds
+_RECORD_BATCH = 250
+_LONG_STREAM = 1 << 20  # bytes; every process that starts must apply them
+_DISK_RATE = 100_000  # bytes a second that snapshots may write, on average
+
+
+class Chores:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._stopping = threading.Event()
+        self._finishing: list[threading.Thread] = []
+        self._unwritten: list[tuple[Record, Example]] = []
+        self._started = time.monotonic()
+
+    def start(self, upkeep: "Upkeep | None") -> None:
+        """Returns once there is a model to score with, if one can be had."""
+        try:
+            self._store.follower.catch_up()
+        except NbfilterError as error:
+            fallback = "scoring from the snapshot" if self._store.load_snapshot() else "there is no snapshot"
+            log.warning("%s; %s", error, fallback)
+        self._store.follower.pause = 0.0002
+        self._repeat("following Redis", self._follow, 0)
+        self._finishing.append(self._repeat("writing records", self._write, 0.1, last=self._write))
+        if upkeep:
+            self._finishing.append(self._repeat("upkeep", upkeep.step, 0.5, last=upkeep.snapshot))
+
+    def stop(self) -> None:
+        self._stopping.set()
+        for thread in self._finishing:
+            thread.join(3)
+
+    def _repeat(
+        self, name: str, step: Callable[[], None], interval: float, last: Callable[[], None] | None = None
+    ) -> threading.Thread:
+        def loop() -> None:
+            failure = ""
+            while not self._stopping.wait(max(interval, _RETRY) if failure else interval):
+                try:
+                    step()
+                except Exception as error:
+                    if failure != type(error).__name__:
+                        log.warning(
+                            "%s failed: %s", name, error, exc_info=not isinstance(error, NbfilterError)
+                        )
+                    failure = type(error).__name__
+                else:
+                    if failure:
+                        log.info("%s works again", name)
+                    failure = ""
+            with suppress(NbfilterError):
+                if last:
+                    last()
+
+        thread = threading.Thread(target=loop, name=name, daemon=True)
+        thread.start()
+        return thread
+
+    def _follow(self) -> None:
+        follower = self._store.follower
+        try:
+            position = follower.catch_up().position
+        finally:
+            metrics.replica_lag(time.monotonic() - (follower.confirmed or self._started))
+        self._store.database.wait(position)
+
+    def _write(self) -> None:
+        journal, records = self._engine.journal, self._store.records
+        while batch := self._unwritten or take(journal.records, _RECORD_BATCH):
+            self._unwritten = batch
+            records.add(batch, self._engine.settings.records.days)
+            self._unwritten = []
+        if journal.actions:
+            records.count(Counter(take(journal.actions, len(journal.actions))))
+        if journal.lessons:
+            self._engine.learn(take(journal.lessons, _RECORD_BATCH), AUTOMATIC)
+
+
+class Upkeep:
+    """The keeper's share: the snapshot, a short stream, fresh weights, and expiry."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._store = engine.store
+        self._saved: tuple[str, Position] | None = None
+        self._next_save = self._next_expiry = 0.0
+        self._settled = False
+
+    def step(self) -> None:
+        store, now = self._store, time.monotonic()
+        if not self._settled:
+            store.writer.shrink()
+            if store.database.meta().table.shape not in ("", str(store.follower.shape)):
+                self._rebuild("the model's settings changed")
+            self._settled = True
+        if now >= self._next_save:
+            self.snapshot()
+            if store.database.meta().stream_size > _LONG_STREAM:
+                with suppress(Unavailable):  # another node is at it
+                    store.follower.checkpoint(patience=0)
+        if now >= self._next_expiry:
+            store.records.add([], self._engine.settings.records.days)
+            store.records.traffic()
+            self._next_expiry = now + random.uniform(30, 60)  # so that nodes do not all replay at once
+            self._refresh_weights()
+
+    def snapshot(self) -> None:
+        replica = self._store.replica
+        if self._saved != (state := (replica.generation, replica.position)):
+            self._next_save = time.monotonic() + self._store.save_snapshot() / _DISK_RATE
+            self._saved = state
+
+    def _refresh_weights(self) -> None:
+        replica = self._store.replica
+        day_old = time.time() - int(replica.generation.partition("-")[0]) > 86400
+        if replica.stale >= (1 if day_old else max(50, sum(replica.model.examples) // 10)):
+            self._rebuild(f"{replica.stale} examples were unlearned")
+
+    def _rebuild(self, reason: str) -> None:
+        self._engine.rebuild(patience=0)
+        event("rebuilt", reason=reason)

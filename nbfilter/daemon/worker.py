@@ -1,0 +1,108 @@
+"""One child process: an engine, the front ends on its sockets, and the chores beside them.
+
+It serves until the supervisor's pipe closes, then drains. New settings arrive through that pipe.
+"""
+
+import asyncio
+import gc
+import logging
+import os
+import socket
+import sys
+from multiprocessing.connection import Connection
+from typing import Any
+
+import uvloop
+
+from nbfilter import feedback, milter, proxy, spamd
+from nbfilter.daemon.chores import Chores, Upkeep
+from nbfilter.engine import Engine
+from nbfilter.errors import NbfilterError
+from nbfilter.settings import Settings
+from nbfilter.store import RedisStore
+from nbfilter.telemetry import log as logs
+
+log = logging.getLogger(__name__)
+
+KEEPER = "keeper"
+CANNOT_START = 3  # exit status
+
+
+def run(
+    name: str, settings: Settings, url: str, listeners: dict[str, socket.socket], pipe: Connection
+) -> None:
+    sys.setswitchinterval(0.0005)  # mail should not wait long for a chore to let go of the interpreter
+    engine = Engine(settings, RedisStore(settings, url))
+    chores = Chores(engine)
+    chores.start(upkeep=Upkeep(engine) if name == KEEPER else None)
+    with asyncio.Runner(loop_factory=uvloop.new_event_loop) as runner:
+        status = runner.run(_serve(engine, listeners, pipe, watching=name == KEEPER))
+        chores.stop()
+        os._exit(status)  # threads that wait for a stalled server must not hold up the exit
+
+
+async def _serve(
+    engine: Engine, listeners: dict[str, socket.socket], pipe: Connection, watching: bool
+) -> int:
+    try:
+        services = {name: await _start(name, engine, listener) for name, listener in listeners.items()}
+    except Exception as error:
+        log.error("cannot start: %s", error, exc_info=not isinstance(error, NbfilterError))
+        return CANNOT_START
+    watcher = _watch(engine) if watching else None
+    gc.freeze()  # what is loaded by now stays, so the collector need not walk it
+    while (settings := await _next_settings(pipe)) is not None:
+        old, engine.settings = engine.settings, settings
+        logs.configure(settings.log.level, settings.log.format == "json")
+        if "proxy" in services:
+            services["proxy"].reload()
+        if watcher and settings.feedback != old.feedback:
+            watcher.cancel()
+            await asyncio.wait([watcher])
+            watcher = _watch(engine)
+    if watcher:
+        watcher.cancel()
+    await asyncio.gather(*(service.drain(engine.settings.drain_timeout) for service in services.values()))
+    return 0
+
+
+async def _start(name: str, engine: Engine, listener: socket.socket) -> Any:
+    match name:
+        case "proxy":
+            return await proxy.serve(engine, listener, feedback.intercept(engine))
+        case "milter":
+            return await milter.serve(engine, listener, feedback.intercept(engine))
+        case "spamd":
+            return await spamd.serve(engine, listener)
+        case "feedback":
+            return await feedback.serve(engine, listener)
+        case _:
+            from nbfilter import web  # large, and only the keeper needs it
+
+            return await web.serve(engine, listener)
+
+
+def _watch(engine: Engine) -> asyncio.Task[None]:
+    async def watch() -> None:
+        try:
+            await feedback.watch(engine)
+        except Exception:
+            log.exception("the mailbox watchers stopped")
+
+    return asyncio.create_task(watch())
+
+
+async def _next_settings(pipe: Connection) -> Settings | None:
+    """Tell the supervisor that we are ready, and wait for its word. None: it wants us to stop, or is gone."""
+    loop, readable = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(pipe.fileno(), readable.set)
+    try:
+        pipe.send(True)
+        await readable.wait()
+        os.set_blocking(pipe.fileno(), True)  # uvloop made it non-blocking, and a message may come in parts
+        settings: Settings = pipe.recv()
+    except (EOFError, OSError):
+        return None
+    finally:
+        loop.remove_reader(pipe.fileno())
+    return settings

@@ -1,0 +1,14 @@
+import os
+
+import pytest
+
+from tests.harness.servers import RedisServer
+
+for variable in [name for name in os.environ if name.startswith("NBFILTER_")]:
+    del os.environ[variable]  # they would override every test's settings
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    with RedisServer(tmp_path / "redis-server") as server:
+        yield server
