@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from nbfilter.cli import address, backup, classify, dashboard, ledger, serve, train
+from nbfilter.cli import address, backup, classify, dashboard, demo, ledger, release, serve, train
 from nbfilter.cli.common import complain
 from nbfilter.errors import NbfilterError
 
@@ -19,7 +19,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for command in (
+    init.init,
+    doctor.doctor,
     serve.serve,
+    demo.demo,
     serve.status,
     train.train,
     train.forget,
@@ -33,6 +36,7 @@ for command in (
     backup.import_,
     dashboard.dashboard,
     address.address,
+    release.release,
 ):
     app.command(command.__name__.rstrip("_"))(command)
 

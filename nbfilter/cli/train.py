@@ -61,7 +61,7 @@ def train(
         one_sided = min(new) == 0 < min(engine.examples) and max(new) >= max(
             _BULK, sum(engine.examples) // 50
         )
-        if one_sided or relabelled >= _BULK:  # the weights would lean to what came last
+        if one_sided or engine.replica.needs_replay:  # or the weights would lean to what came last
             with progress_bar("Replaying") as tick:
                 engine.rebuild(tick)
         elif sum(new) >= _BATCH:

@@ -125,19 +125,14 @@ class Upkeep:
             store.records.add([], self._engine.settings.records.days)
             store.records.traffic()
             self._next_expiry = now + random.uniform(30, 60)  # so that nodes do not all replay at once
-            self._refresh_weights()
+            if store.replica.needs_replay:
+                self._rebuild(f"{store.replica.stale} examples were unlearned")
 
     def snapshot(self) -> None:
         replica = self._store.replica
         if self._saved != (state := (replica.generation, replica.position)):
             self._next_save = time.monotonic() + self._store.save_snapshot() / _DISK_RATE
             self._saved = state
-
-    def _refresh_weights(self) -> None:
-        replica = self._store.replica
-        day_old = time.time() - int(replica.generation.partition("-")[0]) > 86400
-        if replica.stale >= (1 if day_old else max(50, sum(replica.model.examples) // 10)):
-            self._rebuild(f"{replica.stale} examples were unlearned")
 
     def _rebuild(self, reason: str) -> None:
         self._engine.rebuild(patience=0)

@@ -9,6 +9,7 @@ import logging
 import multiprocessing
 import operator
 import os
+import resource
 import shutil
 import signal
 import socket
@@ -59,14 +60,18 @@ class Supervisor:
         self._signals: list[int] = []
         self._embedded: Embedded | None = None
         self._listening = ExitStack()
-        self._announced = False
+        self._started = False
+        self._news = "ready"  # logged once every child has the current settings
 
     def run(self) -> None:
         settings = self._settings
         for number in _SIGNALS:
             signal.signal(number, lambda number, _: self._signals.append(number))
         logs.configure(settings.log.level, settings.log.format == "json")
-        _check(settings)
+        check(settings)
+        with suppress(ValueError):  # the usual 1,024 open files are fewer than the connections allowed
+            _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         with ExitStack() as stack:
             self._claim_state_dir(stack)
             stack.enter_context(self._listening)
@@ -99,7 +104,7 @@ class Supervisor:
         workers = [_Child(f"worker-{n + 1}", {}) for n in range(self._settings.workers)]
         keeper = _Child(worker.KEEPER, {})
         self._children = [*workers, keeper]
-        for name, listen in _listeners(self._settings).items():
+        for name, listen in listeners(self._settings).items():
             owners = [keeper] if name == "web" else workers
             for child, listener in zip(
                 owners, sockets.bind(name, listen, len(owners), self._listening), strict=True
@@ -112,25 +117,25 @@ class Supervisor:
                 self._bury(child, child.process)
             if not child.process and time.monotonic() - child.started >= _RESPAWN:
                 self._spawn(child)
-        pipes = {child.pipe: child for child in self._children if child.pipe}
-        for pipe in wait(list(pipes), _TICK):
-            child = pipes[pipe]  # type: ignore[index]
+        readable = wait([child.pipe for child in self._children if child.pipe], _TICK)
+        for child in self._children:
             try:
-                child.ready = pipe.recv()  # type: ignore[union-attr]
+                if child.pipe and child.pipe in readable:
+                    child.ready = child.pipe.recv()
             except (EOFError, OSError):
                 child.pipe = None
-        if not self._announced and all(child.ready for child in self._children):
-            self._announced = True
-            logs.event("ready", workers=self._settings.workers, **_listeners(self._settings))
+        if self._news and all(child.ready for child in self._children):
+            logs.event(self._news, workers=self._settings.workers, **listeners(self._settings))
             _notify_systemd("READY=1")
-        if signal.SIGHUP in self._signals:
+            self._started, self._news = True, ""
+        if self._started and signal.SIGHUP in self._signals:
             self._signals.remove(signal.SIGHUP)
             self._reload()
         if self._embedded and self._embedded.ensure():
             log.error("the embedded Redis had stopped, and was started again")
 
     def _bury(self, child: _Child, process: BaseProcess) -> None:
-        if not self._announced and process.exitcode == worker.CANNOT_START:
+        if not self._started and process.exitcode == worker.CANNOT_START:
             raise NbfilterError(f"{child.name} could not start; the log says why")
         log.error("%s (pid %s) ended with status %s; replacing it", child.name, process.pid, process.exitcode)
         metrics.worker_died(process.pid or 0)
@@ -163,7 +168,7 @@ class Supervisor:
         _notify_systemd(f"RELOADING=1\nMONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             new = self._read_settings()
-            _check(new)
+            check(new)
             values = ((key, operator.attrgetter(key)) for key in _NEED_RESTART)
             if fixed := [key for key, value in values if value(new) != value(self._settings)]:
                 raise NbfilterError(f"a change to {', '.join(fixed)} needs a restart")
@@ -173,15 +178,15 @@ class Supervisor:
                 error,
                 exc_info=not isinstance(error, NbfilterError),
             )
+            _notify_systemd("READY=1")
         else:
-            self._settings = new
+            self._settings, self._news = new, "reloaded"
             logs.configure(new.log.level, new.log.format == "json")
             for child in self._children:
+                child.ready = False
                 with suppress(OSError):  # its replacement starts with them
                     if child.pipe:
                         child.pipe.send(new)
-            logs.event("reloaded")
-        _notify_systemd("READY=1")
 
     def _stop(self) -> None:
         _notify_systemd("STOPPING=1")
@@ -196,12 +201,14 @@ class Supervisor:
             process.kill()
 
 
-def _listeners(settings: Settings) -> dict[str, str]:
+def listeners(settings: Settings) -> dict[str, str]:
+    """Where each front end that is switched on listens."""
     names = _FRONT_ENDS if settings.proxy.enabled else _FRONT_ENDS[1:]
     return {name: listen for name in names if (listen := getattr(settings, name).listen)}
 
 
-def _check(settings: Settings) -> None:
+def check(settings: Settings) -> None:
+    """Raise for what must stop a start or a reload."""
     if settings.proxy.enabled:
         proxy.check(settings)
     elif not (settings.milter.listen or settings.spamd.listen):

@@ -55,7 +55,10 @@ async def _serve(
         old, engine.settings = engine.settings, settings
         logs.configure(settings.log.level, settings.log.format == "json")
         if "proxy" in services:
-            services["proxy"].reload()
+            try:
+                services["proxy"].reload()
+            except NbfilterError as error:  # a certificate changed again since the supervisor checked it
+                log.error("the proxy keeps its old settings: %s", error)
         if watcher and settings.feedback != old.feedback:
             watcher.cancel()
             await asyncio.wait([watcher])

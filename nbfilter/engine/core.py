@@ -23,6 +23,7 @@ from nbfilter.policy import Envelope, Example, Verdict
 from nbfilter.settings import Settings
 from nbfilter.store import MemoryStore, Rank, Record, RedisStore, Reporter, Store, connect
 from nbfilter.store.follower import PATIENCE, Tick, no_tick
+from nbfilter.store.replica import Replica
 from nbfilter.store.voting import Lesson, Outcome
 from nbfilter.telemetry import metrics
 from nbfilter.telemetry.log import event
@@ -88,13 +89,18 @@ class Engine:
     # Scoring
 
     @property
+    def replica(self) -> Replica:
+        """It may be swapped for another at any time, so read this once for things that must agree."""
+        return self._store.replica
+
+    @property
     def tokenizer(self) -> Tokenizer:
-        return self._store.replica.tokenizer
+        return self.replica.tokenizer
 
     @property
     def examples(self) -> tuple[int, int]:
         """How many are learned of ham and of spam."""
-        ham, spam = self._store.replica.model.examples
+        ham, spam = self.replica.model.examples
         return ham, spam
 
     @property
@@ -103,24 +109,24 @@ class Engine:
         return status.missing(self.examples, self.settings.model.min_examples)
 
     def example(self, message: Message) -> Example:
-        replica = self._store.replica
+        replica = self.replica
         return Example(mail.identity(message), replica.tokenizer.bag(message), replica.scheme)
 
     def log_odds(self, example: Example) -> float:
-        replica = self._store.replica
+        replica = self.replica
         with replica.lock:
             return replica.model.log_odds(example.bag)
 
     def explain(self, subject: Message | Example) -> Explanation:
         example = self.example(subject) if isinstance(subject, Message) else subject
-        replica = self._store.replica
+        replica = self.replica
         with replica.lock:
             return replica.model.explain(example.bag)
 
     def classify(
         self, message: Message, envelope: Envelope = _NO_ENVELOPE, can_reject: bool = True
     ) -> Verdict:
-        settings, replica = self.settings, self._store.replica
+        settings, replica = self.settings, self.replica
         example = Example(mail.identity(message), replica.tokenizer.bag(message), replica.scheme)
         with replica.lock:
             missing = status.missing(replica.model.examples, settings.model.min_examples)
@@ -210,7 +216,7 @@ class Engine:
         tick: Tick = no_tick,
     ) -> list[history.HistoryRow]:
         """Remove a reporter's votes as if they had never been cast. Returns them."""
-        rows = [row for row in self.history(reporter, since=since) if identity in (None, row.identity)]
+        rows = self.history(reporter, since=since, identities=None if identity is None else [identity])
         if rows and not dry_run:
             history.withdraw(self.store, rows)
             self.rebuild(tick)
@@ -238,22 +244,22 @@ class Engine:
         spam: bool | None = None,
         since: float | None = None,
         limit: int | None = None,
+        identities: Sequence[bytes] | None = None,
     ) -> list[history.HistoryRow]:
         """The ledger's votes, newest first."""
         names = None if reporter is None else {reporter, *self.settings.users_of(reporter)}
-        return history.rows(self.store, names, spam, since)[:limit]
+        return history.rows(self.store, names, spam, since, identities)[:limit]
 
     def vote(self, identity: bytes, reporter: str) -> bool | None:
         """The label that a reporter has given a message, if any."""
-        entry = self.store.database.entries([identity]).get(identity)
-        return next((vote.spam for vote in entry.votes if vote.reporter == reporter), None) if entry else None
+        return next((row.spam for row in self.history(reporter, identities=[identity])), None)
 
     def record(self, id: str) -> Record | None:
         return self.store.records.get(id)
 
     def recorded_example(self, id: str) -> Example | None:
         record = self.record(id)
-        return self.store.records.example(record, self._store.replica.scheme) if record else None
+        return self.store.records.example(record, self.replica.scheme) if record else None
 
     def records(self, limit: int | None = None, user: str | None = None) -> list[Record]:
         """Recently scanned mail, newest first; with `user`, only what that user received."""

@@ -20,8 +20,14 @@ class HistoryRow(NamedTuple):
 
 
 def rows(
-    store: RedisStore, reporters: Collection[str] | None, spam: bool | None, since: float | None
+    store: RedisStore,
+    reporters: Collection[str] | None,
+    spam: bool | None,
+    since: float | None,
+    identities: Sequence[bytes] | None,
 ) -> list[HistoryRow]:
+    database = store.database
+    entries = dict(database.scan(with_bags=False)) if identities is None else database.entries(identities)
     found = [
         HistoryRow(
             order=vote.order,
@@ -35,7 +41,7 @@ def rows(
             shared=vote.shared,
             counted=vote is entry.winner,
         )
-        for identity, entry in dict(store.database.scan(with_bags=False)).items()
+        for identity, entry in entries.items()
         for vote in entry.votes
         if (reporters is None or vote.reporter in reporters)
         and spam in (None, vote.spam)

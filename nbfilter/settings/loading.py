@@ -7,7 +7,7 @@ import typing
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import SettingsError
 
@@ -78,11 +78,11 @@ def _describe(problem: ErrorDetails, source: str) -> str:
 
 
 def _unknown(location: tuple[int | str, ...]) -> str:
-    section: type[BaseModel] = Settings
+    section: Any = Settings
     for name in location[:-1]:
         if field := section.model_fields.get(str(name)):  # else a list's index or a table's own key
             types = (field.annotation, *typing.get_args(field.annotation))
-            section = next((t for t in types if hasattr(t, "model_fields")), section)  # type: ignore[misc]
+            section = next((t for t in types if hasattr(t, "model_fields")), section)
     allowed = list(section.model_fields)
     close = difflib.get_close_matches(str(location[-1]).lower(), allowed, n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""

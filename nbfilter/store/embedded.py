@@ -50,7 +50,7 @@ class Embedded:
             self._users = self._held.enter_context(self._open("users.lock"))
         except OSError as error:
             raise NbfilterError(
-                f"cannot use state_dir {state_dir}: {error.strerror}. Run as its owner, or set another state_dir"
+                f"cannot use state_dir {state_dir}: {error.strerror}. Run as its owner, or set another"
             ) from None
         self._socket = str(self._folder / _SOCKET)
         if len(os.fsencode(self._socket)) > _MAX_SOCKET_PATH:

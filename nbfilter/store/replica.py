@@ -9,6 +9,7 @@ import heapq
 import json
 import struct
 import threading
+import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
@@ -71,6 +72,12 @@ class Replica:
         self.model = model.create(shape.kind, shape.bits, shape.smoothing)
         self.personal = Personal()
         self.lock = threading.Lock()  # held for one change or one score
+
+    @property
+    def needs_replay(self) -> bool:
+        """Whether unlearned examples have left too many traces in the weights, or left them for a day."""
+        day_old = time.time() - int(self.generation.partition("-")[0]) > 86400
+        return self.stale >= (1 if day_old else max(50, sum(self.model.examples) // 10))
 
     def apply(self, change: Change) -> None:
         _, before, after = change

@@ -1,0 +1,33 @@
+"""Short ways to teach an engine and to compare models."""
+
+from nbfilter.engine import Rank, Reporter
+from nbfilter.mail import Message
+from tests.harness import samples
+
+ADMIN = Reporter("admin", Rank.ADMIN, sample=True)
+AUTOMATIC = Reporter("automatic", Rank.AUTOMATIC)
+
+
+def user(number):
+    return Reporter(f"user{number}@example.org", Rank.USER)
+
+
+def teach(engine, raw, spam, reporter=ADMIN):
+    return engine.learn([(engine.example(Message(raw)), spam)], reporter)[0].outcome
+
+
+def train(engine, numbers=range(40), reporter=ADMIN):
+    pairs = [pair for n in numbers for pair in ((samples.spam(n), True), (samples.ham(n), False))]
+    engine.learn([(engine.example(Message(raw)), spam) for raw, spam in pairs], reporter)
+    return engine
+
+
+def counts(engine):
+    model = engine.store.follower.catch_up().model
+    return tuple(model.examples), model.counts().tobytes()
+
+
+def scores(engine):
+    engine.store.follower.catch_up()
+    probes = [make(n) for n in range(900, 905) for make in (samples.spam, samples.ham)]
+    return [engine.log_odds(engine.example(Message(raw))) for raw in probes]

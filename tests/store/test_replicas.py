@@ -1,0 +1,137 @@
+import random
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from nbfilter import model
+from nbfilter.errors import NbfilterError, Unavailable
+from nbfilter.mail import Message
+from nbfilter.store import ageing
+from tests.harness import samples
+from tests.harness.teaching import ADMIN, AUTOMATIC, counts, scores, teach, train, user
+
+
+def test_following_loading_and_learning_give_the_same_scores(node):
+    learner, follower, sleeper = node(), node(), node()
+    train(learner, range(30))
+    assert scores(follower) == scores(learner) == scores(node())
+    learner.store.follower.checkpoint()  # the sleeper's changes are gone from the stream
+    train(learner, range(30, 60))
+    assert scores(follower) == scores(learner) == scores(sleeper) == scores(node())
+
+
+def test_a_flush_is_noticed_and_old_token_ids_are_refused(node, redis_server):
+    engine = train(node())
+    stale = engine.example(Message(samples.spam(500)))
+    redis_server.client.flushall()
+    with pytest.raises(Unavailable, match="replaced"):
+        engine.learn([(stale, True)], ADMIN)
+    assert counts(engine)[0] == (0, 0)
+    assert teach(engine, samples.spam(500), True) == "learned"
+
+
+def test_a_restore_is_noticed_even_when_the_stream_has_grown_past_the_replica(node, redis_server, tmp_path):
+    engine = train(node())
+    redis_server.client.shutdown()
+    redis_server.process.wait()
+    shutil.copytree(redis_server.folder, tmp_path / "copy")
+    redis_server.start()
+    teach(engine, samples.stranger(1), True)
+    redis_server.kill()
+    shutil.copytree(tmp_path / "copy", redis_server.folder, dirs_exist_ok=True)
+    redis_server.start()
+    other = node()
+    for number in (2, 3):
+        teach(other, samples.stranger(number), False)
+    assert counts(engine) == counts(other)
+    assert engine.examples == (42, 40)
+
+
+def test_a_lost_table_is_replayed_and_a_lost_key_is_an_error(node, redis_server):
+    engine = train(node())
+    engine.rebuild()
+    redis_server.client.delete("{nbfilter}:table")
+    assert scores(node()) == scores(engine)
+    redis_server.client.delete("{nbfilter}:meta")
+    with pytest.raises(NbfilterError, match="noeviction"):
+        node()
+
+
+def test_check_finds_counts_that_are_not_the_ledgers(node, redis_server):
+    engine = train(node())
+    assert engine.store.follower.check()
+    redis_server.client.hdel("{nbfilter}:votes", engine.history()[0].identity)
+    assert not engine.store.follower.check()
+    engine.rebuild()
+    assert engine.store.follower.check()
+
+
+def test_rebuilds_during_training_lose_nothing(node):
+    learner, rebuilder = node(), node()
+    with ThreadPoolExecutor() as pool:
+        training = pool.submit(lambda: [train(learner, [n]) for n in range(150)])
+        while not training.done():
+            rebuilder.rebuild()
+        training.result()
+    assert counts(learner) == counts(rebuilder)
+    assert learner.examples == (150, 150)
+    assert learner.store.follower.check()
+
+
+@pytest.mark.parametrize("refusal", [("maxmemory", 1), ("min-replicas-to-write", 1)])
+def test_a_redis_that_refuses_writes_changes_nothing(node, redis_server, refusal):
+    engine = train(node())
+    before = counts(engine), engine.history()
+    redis_server.client.config_set(*refusal)
+    with pytest.raises(Unavailable):
+        teach(engine, samples.spam(0), False)
+    redis_server.client.config_set(refusal[0], 0)
+    assert (counts(engine), engine.history()) == before
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_counts_stay_the_sum_of_the_ledger(node, redis_server, seed):
+    """Through learning, relabelling, forgetting, ageing, undo, and crashes of nodes and of Redis."""
+    pick = random.Random(seed)
+    redis_server.client.config_set("appendfsync", "always")
+    small = {"redis": {"budget": "4 MB"}}
+    engines = [node(**small), node(**small)]
+    mail = [Message(samples.stranger(n, words=900)) for n in range(400)]
+    aged = False
+    for _ in range(120):
+        engine, step = pick.choice(engines), pick.random()
+        if step < 0.85:
+            reporter = pick.choice([ADMIN, AUTOMATIC, user(1), user(2)])
+            labels = pick.choices([True, False, None], [5, 4, 1], k=pick.randint(1, 15))
+            known = {row.identity for row in engine.history()}
+            lessons = [(engine.example(pick.choice(mail)), label) for label in labels]
+            engine.learn(lessons, reporter)
+            known -= {example.identity for example, _ in lessons}
+            aged |= bool(known - {row.identity for row in engine.history()})
+        elif step < 0.88:
+            engine.undo(user(1).name)
+        elif step < 0.92:
+            engine.store.follower.checkpoint()
+        elif step < 0.97:
+            engines[engines.index(engine)] = node(**small)
+        else:
+            redis_server.kill()
+            redis_server.start()
+    assert aged
+
+    store = engines[0].store
+    entries = dict(store.database.scan(with_bags=True))
+    expected = model.create("semi-naive", store.budget.bits, None)
+    for entry in entries.values():
+        if entry.label is not None:
+            expected.learn(model.Bag.from_bytes(entry.bag), entry.label, model.Origin.AUTOMATIC)
+    assert np.any(expected.counts())
+    for engine in [*engines, node(**small)]:
+        assert counts(engine) == (tuple(expected.examples), expected.counts().tobytes())
+    assert (
+        store.database.meta().usage.total() == sum(map(ageing.size, entries.values())) <= store.budget.ledger
+    )
+    queued = sum(redis_server.client.zcard(f"{{nbfilter}}:queue:{queue}") for queue in ageing.QUEUES)
+    assert queued == len(entries) == redis_server.client.hlen("{nbfilter}:bags")

@@ -1,0 +1,126 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from nbfilter.engine import Rank, Reporter
+from nbfilter.errors import NbfilterError, Unavailable
+from nbfilter.mail import Message
+from tests.harness import samples
+from tests.harness.teaching import ADMIN, AUTOMATIC, counts, scores, teach, train, user
+
+MAIL = samples.stranger(1)
+
+
+def test_spam_then_ham_then_ham_again_then_forget_ends_as_it_began(node):
+    engine = train(node())
+    before = counts(engine)
+    assert [teach(engine, MAIL, True), teach(engine, MAIL, False)] == ["learned", "relabelled"]
+    as_ham = counts(engine)
+    assert teach(engine, MAIL, False) == "unchanged"
+    assert counts(engine) == as_ham != before
+    assert [teach(engine, MAIL, None), teach(engine, MAIL, None)] == ["forgotten", "unchanged"]
+    assert counts(engine) == before
+
+
+def test_three_nodes_given_one_report_at_once_learn_it_once(node):
+    engines = [node() for _ in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        for number in range(20):
+            raw = samples.spam(number)
+            outcomes = pool.map(lambda engine, raw=raw: teach(engine, raw, True, user(1)), engines)
+            assert sorted(outcomes) == ["learned", "unchanged", "unchanged"]
+    assert {counts(engine)[0] for engine in engines} == {(0, 20)}
+
+
+def test_a_commit_whose_reply_was_lost_is_not_repeated(node, monkeypatch):
+    engine = node()
+    commit = engine.store.database.commit
+
+    def lose_the_reply(*arguments):
+        commit(*arguments)
+        raise Unavailable("timed out")
+
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(engine.store.database, "commit", lose_the_reply)
+        teach(engine, MAIL, True, user(1))
+    assert teach(engine, MAIL, True, user(1)) == "unchanged"
+    assert counts(engine)[0] == (0, 1)
+
+
+def test_added_headers_and_other_line_ends_are_the_same_message(node):
+    engine = node()
+    teach(engine, MAIL, True)
+    delivered = b"Return-Path: <a@example.net>\nX-Spam-Flag: NO\n" + MAIL.replace(b"\r\n", b"\n")
+    assert teach(engine, delivered, True) == "unchanged"
+
+
+def test_admin_outranks_user_outranks_automatic_and_the_latest_equal_wins(node):
+    engine = node()
+    steps = [
+        (AUTOMATIC, True, "learned", (0, 1)),
+        (user(1), False, "relabelled", (1, 0)),
+        (Reporter("trap:x@example.org", Rank.AUTOMATIC), True, "outranked", (1, 0)),
+        (user(2), True, "relabelled", (0, 1)),
+        (user(1), False, "relabelled", (1, 0)),
+        (ADMIN, True, "relabelled", (0, 1)),
+        (user(3), False, "outranked", (0, 1)),
+        (user(3), None, "forgotten", (0, 1)),
+        (ADMIN, None, "forgotten", (0, 0)),
+    ]
+    for reporter, spam, outcome, examples in steps:
+        assert (teach(engine, MAIL, spam, reporter), engine.examples) == (outcome, examples)
+
+
+def test_reports_over_the_daily_cap_leave_the_shared_model_alone(node):
+    engine = train(node())
+    outcomes = [teach(engine, samples.ham(n), True, user(1)) for n in range(100, 160)]
+    assert outcomes[0] == "learned"
+    assert outcomes[30:] == ["personal"] * 30
+    assert engine.examples == (40, 40 + outcomes.count("learned"))
+    assert teach(engine, samples.spam(100), True, user(2)) == "learned"
+
+
+def test_undo_gives_the_model_of_a_ledger_that_never_held_the_reports(node):
+    engine, other = train(node()), node()
+    teach(engine, MAIL, False, user(2))
+    engine.rebuild()
+    clean = counts(engine), scores(engine), engine.history()
+    for raw in [MAIL, *map(samples.ham, range(30, 90))]:
+        teach(engine, raw, True, user(1))
+    assert len(engine.undo("user1@example.org", dry_run=True)) == 61
+    assert scores(engine) != clean[1]
+    assert len(engine.undo("USER1@example.org")) == 61
+    assert (counts(other), scores(other), other.history()) == clean
+
+
+def test_undo_since_keeps_earlier_reports(node):
+    engine = node()
+    teach(engine, samples.spam(1), True, user(1))
+    train(engine, range(10, 20))
+    teach(engine, samples.spam(2), True, user(1))
+    latest, earlier = engine.history("user1@example.org")
+    assert engine.undo("user1@example.org", since=latest.time) == [latest]
+    assert engine.history("user1@example.org") == [earlier]
+
+
+def test_another_kind_needs_no_new_examples(node):
+    train(node()).rebuild()
+    for kind in ("multinomial", "bernoulli"):
+        engine = node(model={"kind": kind})
+        assert engine.examples == (40, 40)
+        assert engine.classify(Message(samples.spam(999))).action == "tag"
+
+
+def test_token_settings_are_free_until_examples_are_stored(node):
+    node()
+    teach(node(model={"ngram": 1}), MAIL, True)
+    with pytest.raises(NbfilterError, match=r"read with model\.ngram = 1 .* another redis\.prefix"):
+        node()
+    assert node(redis={"prefix": "other"}).examples == (0, 0)
+
+
+def test_a_later_format_is_refused(node, redis_server):
+    node()
+    redis_server.client.hset("{nbfilter}:meta", "format", 2)
+    with pytest.raises(NbfilterError, match="format 2"):
+        node()
