@@ -19,6 +19,8 @@ from typing import BinaryIO, NamedTuple
 
 from nbfilter.errors import NbfilterError
 
+EMPTY = "is empty"
+
 _BLOCK = 1 << 20
 # Writers do not all quote "From " in bodies, so a separator must also carry a time or be followed by a header.
 _SEPARATOR = re.compile(
@@ -89,6 +91,14 @@ def deliver(maildir: Path, chunks: Iterable[bytes | memoryview], folder: str = "
     _sync(maildir / folder / "new")
 
 
+def parse_time(text: str) -> float | None:
+    """The time in a Date or Received header or an mbox separator."""
+    try:
+        return mktime_tz(parsed) if (parsed := parsedate_tz(text)) else None
+    except (ValueError, OverflowError, IndexError):
+        return None
+
+
 def _sync(folder: Path) -> None:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -145,7 +155,7 @@ def _messages(file: BinaryIO | io.FileIO, source: str, modified: float) -> Itera
     if start.startswith(b"From ") and not start.startswith(b"From :"):
         yield from _mbox(file, start, source, modified)
     elif not start:
-        yield Item(source, b"", "is empty")
+        yield Item(source, b"", EMPTY)
     elif start.startswith(tuple(_OTHER_FORMATS)):
         yield Item(source, b"", next(why for magic, why in _OTHER_FORMATS.items() if start.startswith(magic)))
     else:
@@ -174,8 +184,5 @@ def _mbox_item(entry: bytes, source: str, modified: float) -> Item:
     if raw.endswith((b"\n\n", b"\n\r\n")):  # the empty line before the next separator is the mbox's own
         raw = raw[:-1].removesuffix(b"\r")
     date = _DATE.search(separator[:_LONGEST_SEPARATOR])
-    try:
-        received = mktime_tz(parsed) if date and (parsed := parsedate_tz(date[0].decode())) else modified
-    except (ValueError, OverflowError):
-        received = modified
+    received = (date and parse_time(date[0].decode("latin-1"))) or modified
     return Item(source, _QUOTED_FROM.sub(rb"\n\1", raw), "", received)

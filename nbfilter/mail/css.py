@@ -163,7 +163,7 @@ _PROPERTIES: dict[str, Callable[[str], Any]] = {
 _DECLARATION = re.compile(rf";(\{_DOUBT}?)\s*({'|'.join(_PROPERTIES)})\s*:([^;]*)")
 
 
-class Sheet(dict[tuple[str, str | None, str | None], str]):
+class Sheet(dict[tuple[str, str, str], str]):
     """Maps an element's tag, class and id to the declarations that the page's <style> elements give it.
 
     Rules for a tag, a class or an id apply as written. Others (combinators, media queries) might apply, so
@@ -174,7 +174,7 @@ class Sheet(dict[tuple[str, str | None, str | None], str]):
         self.rules, self.suspects = _index(text[:MAX_SHEET])
         """`selectors` lists, each after a comma, what matches the elements that the rules make unusual."""
 
-    def __missing__(self, element: tuple[str, str | None, str | None]) -> str:
+    def __missing__(self, element: tuple[str, str, str]) -> str:
         tag, classes, id = element
         names = ["." + name for name in classes.lower().split()[:_MAX_CLASSES]] if classes else []
         names += ["#" + id.lower()] if id else []
@@ -202,9 +202,9 @@ def _index(text: str) -> tuple[dict[str, _Rule], str]:
 
 
 def _selector(name: str) -> str:
-    """A selector that is always valid, for the elements that `name` matches."""
+    """A selector that is always valid and cheap, and matches at least what `name` does."""
     if "." in name or "#" in name:
-        return f'[{"class" if "." in name else "id"}~="{_NAMES.findall(name)[-1][1:]}" i]'
+        return "[class]" if "." in name else "[id]"
     return name if name.isascii() and name.isalpha() else "*"
 
 

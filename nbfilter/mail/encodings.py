@@ -3,35 +3,44 @@
 import binascii
 import codecs
 import re
+from functools import lru_cache
 
 import webencodings
 
 # Browsers dropped these; mail readers did not.
 _MAIL_ONLY = {"utf-7": "utf_7", "iso-2022-kr": "iso2022_kr", "hz-gb-2312": "hz", "cp949": "cp949"}
 # Mail programs send more than Python's codec of the same name accepts.
-_WIDER = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
+_INSTEAD = {"gbk": "gb18030", "iso2022_jp": "iso2022_jp_ext"}
+_INSTEAD |= {"replacement": "cp1252", "x-user-defined": "cp1252"}  # these two give no text at all
 
 _ALPHABET = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/"
 _NOT_ALPHABET = bytes(set(range(256)) - set(_ALPHABET))
 _PADDING = re.compile(rb"==*")
 _FOOTER = re.compile(rb"\n(?:--|__)|\n\r?\n(?=[^\n ]{0,76} [^\s])")
+_PADDED_BREAK = re.compile(rb"=[ \t]{1,76}\r?\n")  # RFC 2045 §6.7: relays may add blanks to a line
 _MAX_RUNS = 10_000
+
+
+@lru_cache(maxsize=256)
+def _codec(label: str) -> str:
+    label = label.strip().lower()
+    known = webencodings.lookup(label) if label.isascii() else None
+    name: str = _MAIL_ONLY.get(label) or (known.codec_info.name if known else "cp1252")
+    return _INSTEAD.get(name, name)
 
 
 def to_text(data: bytes, label: str) -> str:
     """Decode by the sender's label, which never reaches Python's codec registry (`idna` is quadratic)."""
-    label = label[:40].strip().lower()
-    known = webencodings.lookup(label) if label.isascii() else None
-    codec: str = _MAIL_ONLY.get(label) or (known.codec_info.name if known else "cp1252")
+    codec = _codec(label[:40])
     if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         codec = "utf-16"
-    elif codec in ("cp1252", "replacement", "x-user-defined"):
+    elif codec == "cp1252":
         # No label, a misspelt one, or the "us-ascii" and "iso-8859-1" that programs write by default.
         try:
             return codecs.utf_8_decode(data)[0]  # not final, so a cut in the last character is no error
         except UnicodeDecodeError:
-            codec = "cp1252"
-    text = data.decode(_WIDER.get(codec, codec), "replace")
+            pass
+    text = data.decode(codec, "replace")
     # UTF-7 can spell lone surrogates, which nothing downstream could encode.
     return text.encode(errors="replace").decode() if codec == "utf_7" else text
 
@@ -39,7 +48,8 @@ def to_text(data: bytes, label: str) -> str:
 def from_base64(data: bytes) -> bytes:
     """Skip stray characters, supply missing padding, and carry on after padding in the middle."""
     decoded = []
-    for run in _PADDING.split(data, _MAX_RUNS):
+    *runs, rest = _PADDING.split(data, _MAX_RUNS)
+    for run in *runs, rest.replace(b"=", b"A"):  # past the bound, padding decodes to zero bytes
         try:
             decoded.append(binascii.a2b_base64(run + b"=="))
         except binascii.Error:  # one character too many, which cannot make a byte
@@ -51,7 +61,7 @@ def from_transfer(data: bytes, encoding: bytes) -> bytes:
     """Undo a Content-Transfer-Encoding. A mailing list's footer after base64 is kept as it stands."""
     encoding = encoding.lower()
     if b"quoted-printable" in encoding:
-        return binascii.a2b_qp(data)
+        return binascii.a2b_qp(_PADDED_BREAK.sub(b"=\n", data, _MAX_RUNS))
     if b"base64" not in encoding:
         return data
     if footer := _FOOTER.search(data):

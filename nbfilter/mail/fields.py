@@ -34,6 +34,8 @@ def decode(value: bytes, charset: str = "") -> str:
     if len(value) > MAX_VALUE:
         value = b" ".join(value.split(None, MAX_VALUE))[:MAX_VALUE]
     pieces = _ENCODED_WORD.split(value)
+    if len(pieces) == 1:
+        return " ".join(_run_to_text(value, "", charset).split())
     runs = [(b"", [pieces[0]])]
     for index in range(1, len(pieces), 4):
         label, kind, data, after = pieces[index : index + 4]

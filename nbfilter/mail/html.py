@@ -4,28 +4,29 @@ Past the bounds, the remaining text is taken without regard to styles, so markup
 """
 
 import re
+from collections.abc import Iterator
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import turbohtml
-from turbohtml import Element, Text
+from turbohtml import Element
 
 from nbfilter.mail import css
 
 MAX_TAGS = 20_000  # parsed for one message
+MAX_CHARACTERS = 6 << 20
 MAX_LINKS = 40
 MAX_LINK = 150  # characters
 _MAX_WORK = 150_000  # elements, and styles in units of 32 characters; parsing repeats unclosed tags
 _MAX_RUNS = 20_000
 _LONG_PREVIEW = 500  # newsletters hide less text than this
 
-_BREAKS = ("br", "hr", "img")
-_BLOCKS = (
-    "address", "article", "aside", "blockquote", "button", "caption", "center", "dd", "div", "dt", "fieldset",
-    "figcaption", "footer", "form", "h1", "h2", "h3", "h4", "h5", "h6", "header", "li", "main", "nav", "option",
-    "p", "pre", "section", "summary", "td", "textarea", "th",
-)  # fmt: skip
+# Every other tag, an invented one too, can stand inside a word. The commonest come first, for speed.
+_INLINE = (
+    ":not(td,tr,br,p,div,img,table,tbody,html,body,li,h1,h2,h3,h4,h5,h6,hr,center,th,ul,ol,dl,dd,dt,address,"
+    "article,aside,blockquote,button,caption,fieldset,figcaption,footer,form,header,main,nav,option,pre,"
+    "section,summary,textarea)"
+)
 _UNSHOWN = ("title", "style", "script", "template", "iframe", "noembed", "noframes")
 _HIDING = {
     "style": "",
@@ -44,7 +45,7 @@ _PRESENTATION = {
 }
 _LINKING = {"a": ("href",), "img": ("src", "alt"), "area": ("href",), "form": ("action",)}
 _TAG = re.compile("<")
-_TEXT_RUN = re.compile(r">([^<>]*?(?<![&#\w])\w[^<]*)")
+_TEXT_RUN = re.compile(r">(?<!<style>)(?<!/css\">)([^<>]*?(?<![&#\w])\w[^<]*)")
 
 
 class Browser:
@@ -54,10 +55,15 @@ class Browser:
         self.links: dict[str, None] = {}
         self.hints: dict[str, None] = {}
         self._tags = MAX_TAGS
+        self._characters = MAX_CHARACTERS
         self._work = _MAX_WORK
 
     def render(self, html: str) -> str:
-        cut, tags = len(html), html.count("<")
+        cut = len(html) if len(html) <= self._characters else max(html.rfind("<", 0, self._characters), 0)
+        self._characters -= cut
+        tags = (
+            cut // 3 if cut < self._tags * 2 else html.count("<", 0, cut)
+        )  # no need to count in a short page
         if tags > self._tags:
             cut = next(islice(_TAG.finditer(html), self._tags, None)).start()
         self._tags = max(self._tags - tags, 0)
@@ -70,19 +76,18 @@ class Browser:
 
     def _visible(self, html: str) -> str:
         document = turbohtml.parse(html, positions=False)
-        self._sheet = css.Sheet(" ".join([style.text for style in document.iter_elements("style")]))
-        for element in list(document.iter_elements(_UNSHOWN)):
-            element.clear()
+        unshown = list(document.iter_elements(_UNSHOWN))
+        self._sheet = css.Sheet(" ".join([element.text for element in unshown if element.tag == "style"]))
+        for node in *unshown, *document.xpath("//comment()|//processing-instruction()"):
+            node.extract()
         if self._remove_hidden(document) > _LONG_PREVIEW:
             self.hints["concealed"] = None
-        self.hints.update(dict.fromkeys(map(attrgetter("tag"), document.iter_elements())))
         self._collect_links(document)
-        for element in list(document.iter_elements(_BLOCKS)):
-            element.insert_before(Text(" "))
-            element.append(Text(" "))
-        for element in list(document.iter_elements(_BREAKS)):
-            element.insert_before(Text(" "))
-        return "".join(document.strings)
+        # With the inline tags gone and their text joined up, each remaining break is a break between words.
+        document.strip_tags(_INLINE)
+        if document.root is not None:
+            document.root.normalize()
+        return " ".join(document.strings)
 
     def _remove_hidden(self, document: turbohtml.Document) -> int:
         """Take out the text that cannot be seen, and return its length.
@@ -90,14 +95,7 @@ class Browser:
         Only an element whose own style departs from dark, readable type on a light ground can start hiding
         text, so the rest of the tree is never visited.
         """
-        pending = [
-            element
-            for name, declaration in _HIDING.items()
-            for element in document.select(f"[{name}]")
-            if css.may_hide(declaration + (element.attr(name) or "")[: css.MAX_STYLE])
-        ]
-        if self._sheet.suspects:
-            pending += document.select(self._sheet.suspects)
+        pending = list(self._suspects(document))
         looks: dict[turbohtml.Node, css.Look | None] = {document: css.Look()}
         hidden: list[turbohtml.Node] = []
         visited = set()
@@ -106,7 +104,9 @@ class Browser:
             if element in visited:
                 continue
             visited.add(element)
-            if not any(element.stripped_strings):
+            text = element.text
+            self._work -= len(text) >> 9
+            if not text or text.isspace():
                 continue
             look = self._look(element, looks)
             if look is None:
@@ -121,6 +121,19 @@ class Browser:
             node.extract()
         return sum(len(node.text.strip()) for node in hidden)
 
+    def _suspects(self, document: turbohtml.Document) -> Iterator[Element]:
+        for name, declaration in _HIDING.items():
+            for element in document.select(f"[{name}]"):
+                value = element.attr(name) or ""
+                self._work -= len(value) >> 5
+                if self._work <= 0:
+                    return
+                if css.may_hide(declaration + value[: css.MAX_STYLE]):
+                    yield element
+        for element in document.select(self._sheet.suspects) if self._sheet.suspects else ():
+            if self._work > 0 and css.may_hide(self._style(element)[: css.MAX_STYLE]):
+                yield element
+
     def _look(self, element: Element, known: dict[turbohtml.Node, css.Look | None]) -> css.Look | None:
         """Work down from the nearest ancestor whose look is known."""
         line: list[Any] = [element]
@@ -128,7 +141,9 @@ class Browser:
             line.append(line[-1].parent)
         look = known[line.pop()]
         for ancestor in reversed(line):
-            look = known[ancestor] = look and css.inside(look, self._style(ancestor))
+            if look and self._work > 0:
+                look = css.inside(look, self._style(ancestor))
+            known[ancestor] = look
         return look
 
     def _style(self, element: Element) -> str:
@@ -139,7 +154,9 @@ class Browser:
             if value := attribute(name):
                 style += declaration.format(value.replace(";", ""))
         if self._sheet.rules:
-            style += self._sheet[tag, attribute("class"), attribute("id")]
+            classes, id = attribute("class") or "", attribute("id") or ""
+            self._work -= (len(classes) + len(id)) >> 5
+            style += self._sheet[tag, classes, id]
         if inline := attribute("style"):
             style = f"{style};{inline}"
         self._work -= 1 + (len(style) >> 5)
@@ -147,8 +164,9 @@ class Browser:
 
     def _collect_links(self, document: turbohtml.Document) -> None:
         for element in islice(document.iter_elements(_LINKING), 10 * MAX_LINKS):
-            if len(self.links) >= MAX_LINKS:
+            if len(self.links) >= MAX_LINKS or self._work <= 0:
                 break
             if element.tag != "a" or len(element):  # an empty link cannot be seen
                 for link in filter(None, map(element.attr, _LINKING[element.tag])):
+                    self._work -= len(link) >> 8
                     self.links[link[:MAX_LINK]] = None

@@ -9,15 +9,18 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 
 from nbfilter.mail import fields
 from nbfilter.mail.encodings import from_transfer, to_text
 
 MAX_HEADERS = 1000
+MAX_PART_HEADERS = 50
 MAX_DEPTH = 30
 MAX_PARTS = 2000
 MAX_SCANNED = 100 << 20  # each level of nesting searches its bytes again
 MAX_SALVAGED = 200
+_SHORT = 1000  # bytes of a Content-Type that are worth caching
 
 _NAME = rb"[!-9;-~]{1,200}"
 _FIELD = re.compile(rb"\n(%s)[ \t]{0,200}:" % _NAME)
@@ -31,7 +34,7 @@ _ESSENTIAL = (b"from", b"subject", b"content-type", b"content-transfer-encoding"
 _MEDIA_TYPE = re.compile(rb"[\w.+-]{1,100}/[\w.+-]{1,100}")
 _DELIMITER_END = re.compile(rb"(--)|[ \t\r]*(?:\n|\Z)")
 _CONTENT_LINE = re.compile(rb"\n(?![\r\n]|--|[A-Za-z-]{1,40}:[ \t\r\n]|[ \t]+(?:[\r\n]|\w{1,40}=))")
-_META_CHARSET = re.compile(rb"""charset\s{0,9}=[\s"']{0,9}([\w-]{1,40})""", re.IGNORECASE)
+_META = re.compile(rb"""charset\s{0,9}=[\s"']{0,9}([\w-]{1,40})""", re.IGNORECASE)
 
 
 @dataclass(slots=True)
@@ -62,15 +65,16 @@ class Message:
             stop = found.end() if found else end
         self.body_start = stop + raw.startswith(b"\n", stop, end) + 2 * raw.startswith(b"\r\n", stop, end)
 
-        self.headers = _split(b"\n" + raw[start:stop])
+        self.headers = _split(b"\n" + raw[start:stop], MAX_PART_HEADERS if parent else MAX_HEADERS)
         """Lower-cased names and raw values, in order."""
         self.first = dict(reversed(self.headers))
         """The first raw value under each name."""
 
+        self._type = self.first.get(b"content-type", b"")
         in_digest = parent is not None and parent.content_type == "multipart/digest"
-        declared = _MEDIA_TYPE.search(self.first.get(b"content-type", b"")[:1000].partition(b";")[0])
-        default = "message/rfc822" if in_digest else "text/plain"
-        self.content_type: str = declared[0].decode().lower() if declared else default
+        self.content_type: str = _media_type(self._type[:_SHORT]) or (
+            "message/rfc822" if in_digest else "text/plain"
+        )
 
     @property
     def raw(self) -> bytes:
@@ -101,19 +105,15 @@ class Message:
     def filename(self) -> str:
         return self.parameter("filename", b"content-disposition") or self.parameter("name")
 
-    def content(self) -> bytes:
-        """The body with its transfer encoding undone."""
-        return from_transfer(self.body, self.first.get(b"content-transfer-encoding", b""))
+    def content(self, limit: int | None = None) -> bytes:
+        """The body, or its first `limit` bytes, with the transfer encoding undone."""
+        encoding = self.first.get(b"content-transfer-encoding")
+        return from_transfer(self.body[:limit], encoding) if encoding else self.body[:limit]
 
-    def text(self) -> str:
-        """The body with its charset undone too."""
-        content = self.content()
-        charset = self._charset()
-        if (
-            not charset
-            and self.content_type == "text/html"
-            and (meta := _META_CHARSET.search(content, 0, 2048))
-        ):
+    def text(self, limit: int | None = None) -> str:
+        """The content with its charset undone too."""
+        content, charset = self.content(limit), self._charset()
+        if not charset and self.content_type == "text/html" and (meta := _META.search(content, 0, 2048)):
             charset = meta[1].decode().lower().replace("utf-16", "utf-8")  # it was readable as ASCII
         return to_text(content, charset)
 
@@ -159,7 +159,7 @@ class Message:
         return self._depth < MAX_DEPTH and self._budget.scanned > 0 and self._budget.parts > 0
 
     def _divide(self) -> Iterator[Message]:
-        boundary = fields.parameter(self.first[b"content-type"], "boundary")
+        boundary = fields.parameter(self._type, "boundary")
         if not boundary:
             return
         if not self._descend():
@@ -186,8 +186,7 @@ class Message:
             yield Message(data, start, end, self)
 
     def _charset(self) -> str:
-        label = fields.parameter(self.first.get(b"content-type", b""), "charset")
-        return label if isinstance(label, str) else label[:100].decode("latin-1").strip("'").partition(" ")[0]
+        return _charset(self._type) if len(self._type) < _SHORT else _charset.__wrapped__(self._type)
 
     def _decode(self, value: bytes) -> str:
         # Raw 8-bit headers are usually in the charset of the first text.
@@ -195,10 +194,22 @@ class Message:
         return fields.decode(value, next(self.walk())._charset() if eight_bit else "")
 
 
-def _split(block: bytes) -> list[tuple[bytes, bytes]]:
-    """The first MAX_HEADERS fields, then those among the rest without which the text cannot be read."""
-    pieces = _FIELD.split(block, MAX_HEADERS)
-    if len(pieces) > 2 * MAX_HEADERS:
+@lru_cache(maxsize=256)
+def _media_type(value: bytes) -> str:
+    declared = _MEDIA_TYPE.search(value.partition(b";")[0])
+    return declared[0].decode().lower() if declared else ""
+
+
+@lru_cache(maxsize=256)
+def _charset(value: bytes) -> str:
+    label = fields.parameter(value, "charset")
+    return label if isinstance(label, str) else label[:100].decode("latin-1").strip("'").partition(" ")[0]
+
+
+def _split(block: bytes, limit: int) -> list[tuple[bytes, bytes]]:
+    """The first `limit` fields, then those among the rest without which the text cannot be read."""
+    pieces = _FIELD.split(block, limit)
+    if len(pieces) > 2 * limit:
         rest = pieces[-1]
         pieces[-1] = _value(rest, 0)
         lowered = rest.lower()

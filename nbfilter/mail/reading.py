@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import groupby
 from typing import NamedTuple
 
 from nbfilter.mail.fields import untagged
@@ -9,6 +10,8 @@ from nbfilter.mail.html import Browser
 from nbfilter.mail.message import Message
 
 MAX_TEXT = 8000  # characters, counted after blanks are squeezed out
+TAIL = 1500  # of those, taken from the end of a longer text, so that padding in front cannot hide all of it
+MAX_ATTACHED = 1 << 18  # bytes read of an attached text file
 MAX_SUBJECT = 500
 MAX_MARKUP = 3000
 _MAX_NAME = 100
@@ -24,7 +27,7 @@ class Reading(NamedTuple):
     subject: str
     body: str
     markup: str
-    """The parts' types and file names, the HTML tags in use, and the links and images shown."""
+    """The parts' types and file names, hints of concealment, and the links and images shown."""
 
 
 def read(message: Message) -> Reading:
@@ -32,15 +35,17 @@ def read(message: Message) -> Reading:
     reader = _Reader()
     reader.show(message)
     for attachment in reader.attachments:  # the list grows as attached messages are opened
-        reader.open(attachment)
+        if reader.length < MAX_TEXT:
+            reader.open(attachment, MAX_ATTACHED)
     markup = " ".join([*reader.labels, *reader.browser.hints, *reader.browser.links])
-    subject = untagged(_fit(message.header("subject"), MAX_SUBJECT))
-    return Reading(subject, reader.text, markup[:MAX_MARKUP])
+    subject = untagged(message.header("subject"))[:MAX_SUBJECT]
+    return Reading(subject, _fit("\n".join(reader.texts)), markup[:MAX_MARKUP])
 
 
 class _Reader:
     def __init__(self) -> None:
-        self.text = ""
+        self.texts: list[str] = []
+        self.length = 0
         self.labels: dict[str, None] = {}
         self.attachments: list[Message] = []
         self.browser = Browser()
@@ -49,11 +54,12 @@ class _Reader:
         kind, parts = part.content_type, part.parts()
         self.labels[kind] = None
         if kind == "multipart/alternative" and parts:
-            # A reader shows one alternative: the last that is HTML, or else the last that is text.
-            before = len(self.text), len(self.browser.links)
-            for choice in sorted(reversed(parts), key=_rank):
-                self.show(choice, inline)
-                if self.text[before[0] :].strip() or len(self.browser.links) > before[1]:
+            # HTML is shown in preference to plain text. Readers differ over equals, so those are all read.
+            before = self.length, len(self.browser.links)
+            for _, equals in groupby(sorted(reversed(parts), key=_rank), _rank):
+                for choice in equals:
+                    self.show(choice, inline)
+                if (self.length, len(self.browser.links)) != before:
                     break
         elif parts:
             for index, inner in enumerate(parts):  # related parts after the first are its resources
@@ -65,14 +71,12 @@ class _Reader:
                 self.labels[part.filename[-_MAX_NAME:]] = None
             self.attachments.append(part)
 
-    def open(self, part: Message) -> None:
+    def open(self, part: Message, limit: int | None = None) -> None:
         kind = part.content_type
-        if len(self.text) >= MAX_TEXT:
-            return
         if kind == "text/html":
             self._add(self.browser.render(part.text()))
         elif kind.startswith(("text/", "multipart/")):  # a multipart whose boundary never came is text
-            self._add(part.text())
+            self._add(part.text(limit))
         elif kind in ("message/rfc822", "message/global"):
             for inner in part.attached():
                 self._add(untagged(inner.header("subject")))
@@ -80,7 +84,8 @@ class _Reader:
 
     def _add(self, text: str) -> None:
         if text and not text.isspace():
-            self.text = _fit(f"{self.text}\n{text}" if self.text else text, MAX_TEXT)
+            self.texts.append(_fit(text))
+            self.length += len(self.texts[-1])
 
 
 def _rank(part: Message) -> int:
@@ -92,18 +97,25 @@ def _is_attachment(part: Message) -> bool:
     return part.first.get(b"content-disposition", b"")[:10].lower() == b"attachment"
 
 
-def _fit(text: str, limit: int) -> str:
-    """Cut to `limit` characters, after dropping the blanks and filler that would use them up."""
-    if len(text) < limit:
+def _fit(text: str) -> str:
+    """At most MAX_TEXT characters, not spent on blanks and filler."""
+    if len(text) <= MAX_TEXT:
         return text
-    kept = ""
+    head = _squeezed(text, MAX_TEXT + 1)
+    if len(head) <= MAX_TEXT:
+        return head
+    return f"{head[: MAX_TEXT - TAIL - 1]} {_squeezed(text[::-1], TAIL)[::-1]}"
+
+
+def _squeezed(text: str, limit: int) -> str:
+    kept = " "
     for piece in _strides(text):
         # The dots keep a blank at either end, so that words in neighbouring pieces stay apart.
         squeezed = " ".join(f".{piece}.".split())[1:-1]
         kept += squeezed.lstrip() if kept.endswith(" ") else squeezed
-        if len(kept) >= limit:
+        if len(kept) > limit:
             break
-    return kept[:limit]
+    return kept[1 : limit + 1]
 
 
 def _strides(text: str) -> Iterator[str]:

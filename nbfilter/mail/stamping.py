@@ -10,7 +10,6 @@ from nbfilter.mail.fields import untagged
 from nbfilter.mail.message import Message
 
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
-_FIELD_END = re.compile(rb"\n(?![ \t])")
 _SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?")
 
 
@@ -60,21 +59,16 @@ def _encoded(tag: str) -> str:
 
 
 @lru_cache(maxsize=16)
-def _pattern(names: frozenset[str]) -> re.Pattern[bytes]:
-    return re.compile(rb"\n(?:%s)[ \t]*:" % "|".join(re.escape(name.lower()) for name in names).encode())
+def _patterns(names: frozenset[str]) -> list[re.Pattern[bytes]]:
+    field = rf"(?i:{'|'.join(map(re.escape, names))})[ \t]*:.*?"
+    # Some readers, Python's among them, also start a new line after a bare carriage return.
+    forms = rf"\n{field}(?=\n(?![ \t]))", rf"\r{field}(?=\r?\n(?![ \t]))"
+    return [re.compile(form.encode(), re.DOTALL) for form in forms if names]
 
 
 def _without(block: bytes, names: frozenset[str]) -> bytes:
     """`block`, which starts with a line feed, less the named fields and their continuation lines."""
-    kept, position = [], 0
-    # Some readers, Python's among them, also start a new line after a bare carriage return.
-    lines = block.lower().replace(b"\r", b"\n")
-    while names and (found := _pattern(names).search(lines, max(position - 1, 0))):
-        end = _FIELD_END.search(block, found.end())
-        stop = end.end() if end else len(block)
-        if block[found.start()] == ord("\n"):
-            kept.append(block[position : found.start() + 1])
-        else:  # the line that it hid in still needs its end
-            kept += block[position : found.start()].rstrip(b"\r"), b"\r\n" if block[stop - 2] == 13 else b"\n"
-        position = stop
-    return b"".join([*kept, block[position:]])
+    kept = whole = block if block.endswith(b"\n") else block + b"\n"
+    for pattern in _patterns(names):
+        kept = pattern.sub(b"", kept)
+    return kept if len(kept) < len(whole) else block
