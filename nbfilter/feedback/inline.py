@@ -34,9 +34,9 @@ class Quote(NamedTuple):
     subject: str  # its first line
     continued: str  # the subject with the lines after it, since clients wrap a long one
 
-    def describes(self, author: str, subject: str, tag: str) -> bool:
+    def describes(self, author: str, subject: str) -> bool:
         subjects = (subject, self.subject, self.continued)
-        wanted, first, whole = (_squash(untagged(text)).removeprefix(_squash(tag)) for text in subjects)
+        wanted, first, whole = (_squash(untagged(text.strip())) for text in subjects)
         if not (whole.startswith(wanted) and wanted.startswith(first)):
             return False
         if quoted := _ADDRESS.findall(self.author):
@@ -57,9 +57,9 @@ def quote(wrapper: Message) -> Quote | None:
     return None
 
 
-def candidates(wrapper: Message, quoted: Quote, deliveries: Iterable[Record], tag: str) -> list[Record]:
+def candidates(wrapper: Message, quoted: Quote, deliveries: Iterable[Record]) -> list[Record]:
     """The distinct messages that the forward may mean."""
-    fitting = [record for record in deliveries if quoted.describes(record.author, record.subject, tag)]
+    fitting = [record for record in deliveries if quoted.describes(record.author, record.subject)]
     named = {wrapper.header("x-forwarded-message-id"), wrapper.header("in-reply-to")}
     named = {message_id.strip("<> ") for message_id in named} - {""}
     fitting = [record for record in fitting if record.message_id.strip("<> ") in named] or fitting

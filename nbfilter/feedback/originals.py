@@ -7,6 +7,7 @@ Unavailable.
 
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from nbfilter.engine import Engine, Example, Record
 from nbfilter.feedback import inline, outlook
 from nbfilter.mail import Message
 from nbfilter.tokens import content_ids
+
+MAX_ORIGINALS = 1000
 
 _WHOLE = ("message/rfc822", "message/global")
 _HEADERS_ONLY = ("text/rfc822-headers", "message/global-headers", "message/rfc822-headers")
@@ -74,13 +77,14 @@ class Finder:
         self._recent: list[Record] | None = None
 
     def within(self, wrapper: Message) -> list[Original]:
-        attached = list(enclosed(wrapper))
+        attached = list(islice(enclosed(wrapper), MAX_ORIGINALS + 1))
+        if len(attached) > MAX_ORIGINALS:
+            return [Original(None, problem=f"send at most {MAX_ORIGINALS} messages in one report")]
         quoted = inline.quote(wrapper)
-        tag = self._engine.settings.policy.subject_tag
         # An inline forward carries along the original's attachments, which may be messages too.
         if quoted and not any(
             message.header("x-nbfilter-id")
-            or quoted.describes(message.header("from"), message.header("subject"), tag)
+            or quoted.describes(message.header("from"), message.header("subject"))
             for message, _ in attached
         ):
             return [self._quoted(wrapper, quoted)]
@@ -104,8 +108,7 @@ class Finder:
     def _quoted(self, wrapper: Message, quoted: inline.Quote) -> Original:
         if _REPLY.match(wrapper.header("subject")):  # a spammer can set Reply-To to the ham address
             return Original(None, problem=f"a reply is not a report: {_ATTACH_IT}")
-        tag = self._engine.settings.policy.subject_tag
-        records = inline.candidates(wrapper, quoted, self._deliveries(), tag)
+        records = inline.candidates(wrapper, quoted, self._deliveries())
         if len(records) > 1:
             return Original(None, problem=f"several messages have that sender and subject: {_ATTACH_IT}")
         example = self._engine.recorded_example(records[0].id) if records else None

@@ -1,12 +1,11 @@
 """What a watcher has already dealt with, kept in SQLite so that a restart neither repeats nor skips.
 
-It holds no mail: only each message's key in its folder, and a digest of its headers by which it is known
+It holds no mail: only each message's key in its folder, and a digest by which it is known
 again after a move or a rebuilt folder. A note is written after the lesson, so a crash between the two
 repeats a report, which changes nothing.
 """
 
 import hashlib
-import re
 import sqlite3
 import time
 from collections.abc import Collection, Mapping
@@ -23,9 +22,8 @@ CREATE TABLE IF NOT EXISTS known (digest PRIMARY KEY, state, time) WITHOUT ROWID
 
 
 def digest(raw: bytes) -> bytes:
-    """Of the header block, whose trace lines tell two deliveries of one message apart."""
-    head = re.split(rb"\n\r?\n", raw[: 1 << 16], maxsplit=1)[0]
-    return hashlib.blake2b(b"".join(head.split()), digest_size=16).digest()
+    """Unlike a message's identity, this covers the trace lines, which tell two deliveries apart."""
+    return hashlib.blake2b(raw.translate(None, b"\r\n"), digest_size=16).digest()
 
 
 class Progress:

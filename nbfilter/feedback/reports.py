@@ -8,6 +8,7 @@ the same report may then come again, and is learned once.
 import asyncio
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from nbfilter.engine import Engine, Rank, Reporter
@@ -21,6 +22,7 @@ from nbfilter.telemetry import log, metrics
 
 _ARF_LABELS = {"abuse": True, "fraud": True, "not-spam": False}  # RFC 5965, RFC 6430
 _FORWARD = re.compile(r"(?:fwd?|전달) ?:", re.IGNORECASE)
+_readers = ThreadPoolExecutor(8, "report")  # their own, so that a stalled Redis holds up nothing else
 
 
 class Report(NamedTuple):
@@ -52,7 +54,7 @@ class _Claim(NamedTuple):
 
 
 async def handle(engine: Engine, report: Report) -> Outcome:
-    claim = await asyncio.to_thread(_read, engine, report)
+    claim = await asyncio.wrap_future(_readers.submit(_read, engine, report))
     if isinstance(claim, Outcome):
         return claim
     user, lines = claim.proof.user, []
@@ -123,7 +125,7 @@ def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | 
         return None
     names = (
         hop.login,
-        arf.header("dovecot-reporting-user") if arf and not hop.authenticated else "",
+        arf.header("dovecot-reporting-user").strip("<>") if arf and not hop.authenticated else "",
         address(report.message.header("resent-from")) if not hop.authenticated else "",
         report.sender,
         address(report.message.header("from")),

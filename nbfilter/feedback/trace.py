@@ -36,17 +36,20 @@ def insider(message: Message, client: Client | None, networks: Networks) -> Hop 
     """The hop at which an insider submitted the message, or None. `client` is None in a mailbox."""
     if client and client.login:
         return Hop(client.address, True, client.login)
-    hops = _hops(message)
-    origin = None
-    if client and trusted(client.address, networks):
-        origin = Hop(client.address)
-    elif client and not (client.forwarded and trusted(client.peer, networks)):
-        return None
-    elif client and client.address != _UNKNOWN:
-        # XFORWARD cannot carry a login, but the line written for that same client does.
-        first = next(hops, Hop(_UNKNOWN))
-        return first if first.authenticated and first.address == client.address.lower() else None
-    for hop in hops:
+    if client is None:
+        return _origin(message, None, networks)
+    if trusted(client.address, networks):
+        return _origin(message, Hop(client.address), networks)
+    if client.forwarded and trusted(client.peer, networks):
+        # XFORWARD cannot carry a login, but the line that was written for that same client does.
+        origin = _origin(message, None, networks)
+        if origin and client.address.lower() in (origin.address, _UNKNOWN):
+            return origin
+    return None
+
+
+def _origin(message: Message, origin: Hop | None, networks: Networks) -> Hop | None:
+    for hop in _hops(message):
         if hop.authenticated:
             return hop
         if not trusted(hop.address, networks):

@@ -156,10 +156,11 @@ class _JunkWatcher(_Watcher):
             progress.note_unread(folder, {key: listing[key] for key in changed})
             return
         for key, head in mailbox.fetch(folder, changed, whole=False):
-            name = digest(head)
+            message = Message(head)
+            name = digest(head[: message.body_start])
             before = progress.state(name)
             after = _next_state(before, role, key not in seen, listing[key])
-            if started and _is_report(before, after, tagged(Message(head))):
+            if started and _is_report(before, after, tagged(message)):
                 if not (whole := dict(mailbox.fetch(folder, [key], whole=True))):
                     continue  # moved or renamed meanwhile: the next look finds it
                 self._report(Message(whole[key]), after in ("junk", "spam"))

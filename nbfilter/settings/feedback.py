@@ -3,7 +3,7 @@
 from typing import Annotated, Literal, NamedTuple, Self
 from urllib.parse import unquote, urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from nbfilter.settings.base import LOOPBACK, ConfigPath, Listen, MailAddress, Networks, Section
 
@@ -77,17 +77,12 @@ class Watch(Section):
         10, ge=0.05, le=1500, description="Seconds between looks at what IMAP IDLE does not announce."
     )
 
-    @field_validator("imap", mode="before")
-    @classmethod
-    def _url(cls, url: object) -> object:
-        if isinstance(url, str):
-            ImapUrl.parse(url)
-        return url
-
     @model_validator(mode="after")
     def _complete(self) -> Self:
         if bool(self.imap) == bool(self.maildir):
             raise ValueError("set either imap or maildir")
+        if self.imap:
+            ImapUrl.parse(self.imap)  # here, since an error in one field would repeat a password in it
         if self.imap and bool(self.password) == bool(self.password_file):
             raise ValueError("imap needs either password or password_file")
         if self.junk_of and (self.label or self.delete):

@@ -75,6 +75,7 @@ def test_a_stranger_on_the_socket_wrote_every_line():
     assert origin(claim, client=Client(OUTSIDE, peer=OUTSIDE)) is None
     assert origin(claim, client=Client(OUTSIDE, peer="127.0.0.1")) is None  # XCLIENT, PROXY, the milter
     assert origin(claim, client=FORWARDED) == Hop(OUTSIDE, True, USER)
+    assert origin(received("127.0.0.1"), claim, client=FORWARDED)  # after a content filter
     assert origin(FORGED, client=FORWARDED) is None
     assert origin(client=FORWARDED) is None
 
