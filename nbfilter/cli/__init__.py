@@ -7,7 +7,20 @@ from typing import Annotated
 
 import typer
 
-from nbfilter.cli import address, backup, classify, dashboard, demo, ledger, release, serve, train
+from nbfilter.cli import (
+    address,
+    backup,
+    classify,
+    dashboard,
+    demo,
+    doctor,
+    evaluate,
+    init,
+    ledger,
+    release,
+    serve,
+    train,
+)
 from nbfilter.cli.common import complain
 from nbfilter.errors import NbfilterError
 
@@ -28,6 +41,8 @@ for command in (
     train.forget,
     classify.classify,
     classify.tokens,
+    evaluate.evaluate,
+    evaluate.tune,
     ledger.history,
     ledger.undo,
     ledger.rebuild,

@@ -1,0 +1,166 @@
+"""`evaluate` and `tune`. Neither changes the live model, and with a corpus neither needs a config file."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from nbfilter.cli.common import (
+    ConfigOption,
+    LocalOption,
+    Sources,
+    complain,
+    load_settings,
+    open_engine,
+    progress,
+)
+from nbfilter.errors import NbfilterError
+from nbfilter.evaluation import Feedback
+
+if TYPE_CHECKING:
+    from nbfilter.evaluation.corpus import Sample
+    from nbfilter.settings import Settings
+
+Index = Annotated[
+    Path | None, typer.Argument(help="A TREC index: `spam PATH` or `ham PATH` on each line, oldest first.")
+]
+Spam = Annotated[list[str] | None, typer.Option(metavar="PATH", help="Spam, instead of an index. Repeats.")]
+Ham = Annotated[list[str] | None, typer.Option(metavar="PATH", help="Ham, instead of an index. Repeats.")]
+
+
+def evaluate(
+    index: Index = None,
+    spam: Spam = None,
+    ham: Ham = None,
+    feedback: Annotated[
+        Feedback,
+        typer.Option(
+            help="What is learned after the first 400 messages. all: every message. errors: every mistake. "
+            "late: half of the mistakes, 200 messages later, beside automatic learning. "
+            "misses: the same, but only a tenth of the false positives."
+        ),
+    ] = Feedback.ALL,
+    compare: Annotated[bool, typer.Option("--compare", help="Run all three kinds of model.")] = False,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write `spam|ham LOG_ODDS` for each message.")
+    ] = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write an HTML page of charts and worst mistakes.")
+    ] = None,
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Replay labelled mail on a fresh model in memory, scoring each message before learning it."""
+    from nbfilter.evaluation.measures import summary
+    from nbfilter.evaluation.replay import replay
+    from nbfilter.evaluation.report import render
+    from nbfilter.model import KINDS
+
+    settings = load_settings(config, local, required=False)
+    tag, reject = settings.thresholds.tag, settings.thresholds.reject
+    with _corpus(index, spam, ham) as samples:
+        for output in filter(None, (scores, report)):
+            _write(output, "", "a")  # a bad path should fail now, not after the replay
+        runs = {}
+        for kind in dict.fromkeys([settings.model.kind, *(KINDS if compare else ())]):
+            counted = progress(samples, kind, len(samples))
+            runs[kind] = replay(counted, _with_kind(settings, kind), feedback)
+        first = runs[settings.model.kind]
+        heading = "{:,} ham and {:,} spam, with feedback: {}.".format(*first.sizes, feedback)
+        figures = {kind: summary(run, tag, reject) for kind, run in runs.items()}
+        print(heading)
+        _print_table(figures)
+        if scores:
+            pairs = zip(first.spam, first.log_odds.tolist(), strict=True)
+            _write(scores, "".join(f"{'spam' if label else 'ham'} {score!r}\n" for label, score in pairs))
+        if report:
+            _write(report, render(heading, samples, runs, figures, tag))
+
+
+def tune(
+    index: Index = None,
+    spam: Spam = None,
+    ham: Ham = None,
+    max_false_positives: Annotated[
+        str, typer.Option(metavar="RATE", help="The share of ham that may be tagged: 0.1% or 0.001.")
+    ] = "0.1%",
+    config: ConfigOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Recommend thresholds, as TOML, from the scores in the ledger or from labelled mail."""
+    from nbfilter.evaluation.replay import replay
+    from nbfilter.evaluation.tuning import from_history, recommend
+
+    rate = _rate(max_false_positives)
+    if index or spam or ham:
+        settings = load_settings(config, local, required=False)
+        with _corpus(index, spam, ham) as samples:
+            scores = replay(progress(samples, "Scoring", len(samples)), settings, Feedback.ALL)
+    else:
+        with open_engine(config, local) as engine:
+            settings, scores = engine.settings, from_history(engine.history())
+    print(recommend(scores, rate, settings.thresholds.tag))
+
+
+def _rate(text: str) -> float:
+    number, percent = text.strip().removesuffix("%"), text.strip().endswith("%")
+    try:
+        rate = float(number) / (100 if percent else 1)
+    except ValueError:
+        rate = math.nan
+    # A bare 0.1 is far more likely to mean 0.1% than one good message in ten.
+    if not 1e-9 <= rate < (0.5 if percent else 0.1):
+        raise NbfilterError(
+            f"--max-false-positives takes a rate above 0 and below 50%, such as 0.1%, not {text!r}"
+        )
+    return rate
+
+
+def _with_kind(settings: Settings, kind: str) -> Settings:
+    if kind == settings.model.kind:
+        return settings
+    model = settings.model.model_copy(
+        update={"kind": kind, "smoothing": None}
+    )  # each kind has its own default
+    return settings.model_copy(update={"model": model})
+
+
+@contextmanager
+def _corpus(index: Path | None, spam: list[str] | None, ham: list[str] | None) -> Iterator[list[Sample]]:
+    from nbfilter.evaluation.corpus import from_index, from_mailboxes
+
+    if bool(index) == bool(spam or ham):
+        raise NbfilterError("give either an index, or --spam PATH and --ham PATH")
+    sources = Sources()
+    with tempfile.TemporaryFile() as spool:
+        if index:
+            samples = from_index(index)
+        else:
+            samples = from_mailboxes(sources.read(spam or ()), sources.read(ham or ()), spool, complain)
+        for name, label in ("spam", True), ("ham", False):
+            if not any(sample.spam == label for sample in samples):
+                raise NbfilterError(f"the corpus holds no {name}; both spam and ham are needed")
+        yield samples
+    sources.finish()
+
+
+def _write(path: Path, text: str, mode: str = "w") -> None:
+    try:
+        with path.open(mode, encoding="utf-8", errors="replace") as file:
+            file.write(text)
+    except OSError as error:
+        raise NbfilterError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _print_table(figures: dict[str, dict[str, str]]) -> None:
+    names = next(iter(figures.values()))
+    width = max(map(len, names))
+    print(" " * width + "".join(f"{kind:>17}" for kind in figures))
+    for name in names:
+        print(name.ljust(width) + "".join(f"{column[name]:>17}" for column in figures.values()))

@@ -1,0 +1,99 @@
+"""Labelled mail in the order in which to replay it. A fault in an index is refused, naming its line."""
+
+import os
+import statistics
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from nbfilter import mailboxes
+from nbfilter.errors import NbfilterError
+from nbfilter.mail import Message
+
+_LABELS = {"spam": True, "ham": False}
+
+
+class Sample(NamedTuple):
+    spam: bool
+    source: str
+    load: Callable[[], bytes]
+
+
+def from_index(index: Path) -> list[Sample]:
+    """TREC's format: `spam PATH` or `ham PATH` on each line, with paths relative to the index."""
+    index = index / "index" if index.is_dir() else index
+    try:
+        lines = index.read_text(encoding="utf-8-sig").splitlines()
+    except OSError as error:
+        raise NbfilterError(f"cannot read the index {index}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise NbfilterError(f"{index} is not UTF-8 text; save it as UTF-8") from None
+    samples = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if not line or line.startswith("#"):
+            continue
+        label, *name = line.split(None, 1)
+        if label.lower() not in _LABELS or not name:
+            raise NbfilterError(f"{index}:{number}: expected 'spam PATH' or 'ham PATH', not {line[:80]!r}")
+        path = os.path.join(index.parent, name[0])
+        if not os.path.isfile(path):
+            raise NbfilterError(f"{index}:{number}: there is no file {path!r}")
+        samples.append(Sample(_LABELS[label.lower()], name[0], partial(_load, path)))
+    return samples
+
+
+def _load(path: str) -> bytes:
+    first, *others = mailboxes.read(path)
+    if others:
+        raise NbfilterError(f"{path} holds several messages: give an mbox with --spam or --ham")
+    if first.error and first.error != mailboxes.EMPTY:  # public corpora hold a few empty messages
+        raise NbfilterError(f"{path}: {first.error}")
+    return first.raw
+
+
+def from_mailboxes(
+    spam: Iterable[mailboxes.Item],
+    ham: Iterable[mailboxes.Item],
+    spool: IO[bytes],
+    warn: Callable[[str], None],
+) -> list[Sample]:
+    """In order of arrival. The messages wait in `spool`, a scratch file, rather than in memory."""
+    classes = [list(_spooled(ham, False, spool)), list(_spooled(spam, True, spool))]
+    spool.flush()
+    times = [[time for time, _ in samples if time is not None] for samples in classes]
+    if all(2 * len(dated) > len(samples) for dated, samples in zip(times, classes, strict=True)):
+        middles = [statistics.median(dated) for dated in times]
+        if not all(
+            min(dated) <= middle <= max(dated) for dated, middle in zip(times, middles[::-1], strict=True)
+        ):
+            warn("the spam and the ham are mostly from different periods, so the figures may mislead")
+        keyed = [
+            (middle if time is None else time, sample)
+            for middle, samples in zip(middles, classes, strict=True)
+            for time, sample in samples
+        ]
+    else:
+        if all(classes):
+            warn("most messages have no date, so spam and ham are interleaved evenly")
+        keyed = [
+            ((i + 0.5) / len(samples), sample) for samples in classes for i, (_, sample) in enumerate(samples)
+        ]
+    return [sample for _, sample in sorted(keyed, key=lambda pair: pair[0])]
+
+
+def _spooled(
+    items: Iterable[mailboxes.Item], spam: bool, spool: IO[bytes]
+) -> Iterator[tuple[float | None, Sample]]:
+    for item in items:
+        load = partial(os.pread, spool.fileno(), len(item.raw), spool.tell())
+        spool.write(item.raw)
+        yield _arrival(Message(item.raw)), Sample(spam, item.source, load)
+
+
+def _arrival(message: Message) -> float | None:
+    """By the receiving server's clock if possible: spammers forge Date, and copying resets a file's time."""
+    for text in message.header("received").rpartition(";")[2], message.header("date"):
+        if (time := mailboxes.parse_time(text)) is not None:
+            return time
+    return None
