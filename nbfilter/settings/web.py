@@ -6,6 +6,7 @@ from pydantic import Field, StringConstraints
 
 from nbfilter.settings.base import LOOPBACK, Listen, Networks, Section
 
+USUAL_LISTEN = "127.0.0.1:10029"
 HostName = Annotated[str, StringConstraints(to_lower=True, pattern=r"^[A-Za-z0-9_.-]+$")]
 
 
@@ -14,7 +15,7 @@ class Web(Section):
 
     listen: Listen | None = Field(
         None,
-        examples=["127.0.0.1:10080"],
+        examples=[USUAL_LISTEN],
         description="Off until set. `nbfilter dashboard` prints a link that signs you in. From another "
         "machine, come through an SSH tunnel or a reverse proxy with TLS.",
     )

@@ -6,6 +6,8 @@ Label values must come from small fixed sets, never from mail.
 """
 
 import os
+import time
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -48,6 +50,12 @@ class _Instruments:
         self.upstream_errors = Counter(
             "nbfilter_upstream_errors", "Failures to talk to the next mail server.", ["kind"], registry=None
         )
+        self.upstream_failed = Gauge(
+            "nbfilter_upstream_last_error_timestamp_seconds",
+            "When talking to the next mail server last failed; 0 if it never has.",
+            multiprocess_mode="max",
+            registry=None,
+        )
         self.deaths = Counter("nbfilter_worker_deaths", "Processes that ended unasked.", registry=None)
         self.lag = Gauge(
             "nbfilter_replica_lag_seconds",
@@ -80,6 +88,7 @@ def reported(via: str, label: str, outcome: str) -> None:
 def upstream_error(kind: str) -> None:
     if _instruments:
         _instruments.upstream_errors.labels(kind).inc()
+        _instruments.upstream_failed.set(time.time())
 
 
 def replica_lag(seconds: float) -> None:
@@ -94,6 +103,17 @@ def worker_died(pid: int) -> None:
 
         _instruments.deaths.inc()
         mark_process_dead(pid, _instruments.folder)  # type: ignore[no-untyped-call]
+
+
+def totals() -> defaultdict[str, float]:
+    """Each metric by name, summed over its labels and all processes."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    sums: defaultdict[str, float] = defaultdict(float)
+    for family in text_string_to_metric_families(exposition().decode()):
+        for sample in family.samples:
+            sums[sample.name] += sample.value
+    return sums
 
 
 def exposition(readings: Iterable[Reading] = ()) -> bytes:

@@ -1,0 +1,66 @@
+"""The numbers behind the two charts. No I/O; the templates draw them."""
+
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import datetime, timedelta
+from itertools import accumulate
+from typing import NamedTuple
+
+# Round probabilities, about evenly spaced in log-odds: most scores lie very near 0 or 1.
+_UPPER = (0.7, 0.8, 0.9, 0.95, 0.98, 0.99, 0.995, 0.998, 0.999, 0.9995, 0.9998, 0.9999, 0.99995, 0.99998)
+_EDGES = (0.0, *(round(1 - edge, 5) for edge in _UPPER), 0.5, *_UPPER, 1.0)
+
+
+class Column(NamedTuple):
+    label: str
+    counts: Counter[str]  # by action
+
+
+class Traffic(NamedTuple):
+    columns: list[Column]
+    top: int  # of the axis
+    totals: Counter[str]
+
+
+class Histogram(NamedTuple):
+    """Bin i holds the scores from edges[i] to just under edges[i + 1]."""
+
+    edges: list[float]
+    counts: list[int]
+    above: dict[str, list[int]]  # scores at or above each edge: "all", and those labelled "spam" and "ham"
+
+
+def traffic(hours: Mapping[int, Counter[str]], now: float, daily: bool) -> Traffic:
+    """The last 24 hours, or the last 14 days in the machine's time zone."""
+    if daily:
+        today = datetime.fromtimestamp(now).date()
+        days = {today - timedelta(days=back): Counter[str]() for back in range(13, -1, -1)}
+        for hour, counts in hours.items():
+            days.get(datetime.fromtimestamp(hour).date(), Counter()).update(counts)
+        columns = [Column(f"{day:%b} {day.day}", counts) for day, counts in days.items()]
+    else:
+        starts = ((int(now) // 3600 - back) * 3600 for back in range(23, -1, -1))
+        columns = [Column(f"{datetime.fromtimestamp(at):%H:%M}", hours.get(at, Counter())) for at in starts]
+    highest = max(column.counts.total() for column in columns)
+    return Traffic(columns, _round_up(highest), sum((column.counts for column in columns), Counter()))
+
+
+def histogram(scores: Iterable[tuple[float, str]], thresholds: Iterable[float]) -> Histogram:
+    """`scores` are probabilities with a person's label or "". Thresholds are edges, so counts are exact."""
+    edges = sorted({*_EDGES, *thresholds})
+    bins = {name: [0] * (len(edges) - 1) for name in ("all", "spam", "ham")}
+    for probability, label in scores:
+        index = min(bisect_right(edges, probability), len(edges) - 1) - 1
+        bins["all"][index] += 1
+        if label:
+            bins[label][index] += 1
+    above = {name: list(accumulate(reversed(counts), initial=0))[::-1] for name, counts in bins.items()}
+    return Histogram(edges, bins["all"], above)
+
+
+def _round_up(highest: int) -> int:
+    """A round number whose half is round too."""
+    unit: int = 10 ** int(math.log10(max(highest, 1)))
+    return next(step * unit for step in (2, 4, 6, 8, 10) if step * unit >= highest)

@@ -1,0 +1,66 @@
+// The threshold preview, and a sign that a form is at work. Everything else works without scripts.
+"use strict";
+
+function previewThresholds(form) {
+  const edges = JSON.parse(form.dataset.edges);
+  const above = JSON.parse(form.dataset.above); // messages at or above each edge
+  const unsure = Number(form.dataset.unsure);
+  const { tag, reject, effect, toml } = form.elements;
+  const never = edges.length - 1;
+  const saved = { tag: Number(tag.defaultValue), reject: Number(reject.defaultValue) };
+
+  const outcomes = (counts, at) => ({
+    pass: counts[0] - counts[at.tag],
+    tag: counts[at.tag] - counts[at.reject],
+    reject: counts[at.reject],
+  });
+
+  function describe(at) {
+    const now = outcomes(above.all, at);
+    const before = outcomes(above.all, saved);
+    const figure = (action) => {
+      const change = now[action] - before[action];
+      const difference = change ? ` (${change > 0 ? "+" : "−"}${Math.abs(change).toLocaleString("en")})` : "";
+      return now[action].toLocaleString("en") + difference;
+    };
+    const lines = [`Tags ${figure("tag")} and rejects ${figure("reject")}.`];
+    if (above.ham[0]) lines.push(`Flags ${above.ham[at.tag]} of ${above.ham[0]} reported as ham.`);
+    if (above.spam[0]) lines.push(`Flags ${above.spam[at.tag]} of ${above.spam[0]} reported as spam.`);
+    return lines.join("\n");
+  }
+
+  function update(moved) {
+    // Tag stays between 0 and 1, and pushes reject or is pushed by it, as the config file demands.
+    const wanted = moved === reject ? Math.min(tag.valueAsNumber, reject.valueAsNumber) : tag.valueAsNumber;
+    const at = { tag: Math.min(Math.max(wanted, 1), never - 1) };
+    at.reject = Math.max(reject.valueAsNumber, at.tag);
+
+    for (const slider of [tag, reject]) {
+      const index = at[slider.name];
+      slider.value = index;
+      slider.setAttribute("aria-valuetext", index === never ? "never" : edges[index]);
+      const line = form.querySelector(`line.${slider.name}`);
+      for (const end of ["x1", "x2"]) line.setAttribute(end, `${(100 * index) / never}%`);
+      line.classList.toggle("placed", index !== never);
+    }
+    form.querySelectorAll("rect").forEach((bar, index) => {
+      bar.setAttribute("class", index >= at.reject ? "reject" : index >= at.tag ? "tag" : "pass");
+    });
+    effect.value = describe(at);
+    toml.value = [
+      "[thresholds]",
+      ...(unsure > edges[at.tag] ? [`unsure = ${edges[at.tag]}`] : []),
+      `tag = ${edges[at.tag]}`,
+      at.reject === never ? "# reject is not set" : `reject = ${edges[at.reject]}`,
+    ].join("\n");
+  }
+
+  form.addEventListener("input", (event) => update(event.target));
+  update();
+}
+
+document.querySelectorAll("#scores form").forEach(previewThresholds);
+
+// An undo rebuilds the model, which takes a while when it is large.
+addEventListener("submit", (event) => event.submitter?.setAttribute("aria-busy", "true"));
+addEventListener("pageshow", () => document.querySelector("[aria-busy]")?.removeAttribute("aria-busy"));

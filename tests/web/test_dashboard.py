@@ -1,0 +1,191 @@
+import json
+import re
+from urllib.parse import urlsplit
+
+import pytest
+
+from tests.harness import samples
+from tests.harness.daemon import Daemon
+from tests.harness.servers import free_port, wait_until
+from tests.web.client import Client
+
+PAGES = ("/", "/messages", "/messages/0", "/history")
+
+
+@pytest.fixture(scope="module")
+def daemon(tmp_path_factory):
+    settings = {"web": {"hosts": ["Filter.Example.org"]}, "policy": {"block": ["pest.example"]}}
+    with Daemon(tmp_path_factory.mktemp("web"), **settings).train(40) as running:
+        yield running
+        assert "Traceback" not in running.log()
+
+
+@pytest.fixture
+def admin(daemon):
+    return Client(daemon).sign_in()
+
+
+def reports(daemon, reporter):
+    lines = daemon.run("history", "--json", "--reporter", reporter).stdout.splitlines()
+    return [json.loads(line) for line in lines]
+
+
+@pytest.mark.parametrize("path", PAGES)
+def test_loopback_is_not_enough(daemon, path):
+    for form in None, {"undo_all": "admin", "since": 0}:
+        response = Client(daemon).request(path, form)
+        assert (response.status, response.headers["Location"]) == (303, "/login")
+
+
+def test_the_printed_link_signs_in_and_does_not_hold_the_secret(daemon):
+    link = urlsplit(daemon.run("dashboard").stdout.strip())
+    secret = daemon.folder / "state/web-secret"
+    assert secret.stat().st_mode & 0o077 == 0
+    assert secret.read_text().strip() not in link.query
+    cookie = Client(daemon).request(f"{link.path}?{link.query}").headers["Set-Cookie"]
+    assert "HttpOnly" in cookie and "SameSite=Lax" in cookie
+    assert Client(daemon).request("/", headers={"Cookie": cookie.partition(";")[0]}).status == 200
+
+
+@pytest.mark.parametrize("form", [{"secret": "guess"}, {"secret": "비밀.1"}, b"secret=\xff%ff"])
+def test_a_wrong_secret_is_refused(daemon, form):
+    response = Client(daemon).request("/login", form)
+    assert response.status == 403 and "Set-Cookie" not in response.headers
+
+
+def test_signing_out_ends_the_session_itself(admin):
+    admin.submit("/", sign_out="yes")
+    assert admin.request("/").status == 303
+
+
+def test_a_form_needs_its_own_sessions_token(daemon, admin):
+    before = daemon.status()
+    for token in {}, {"csrf": Client(daemon).sign_in().csrf}:
+        assert admin.request("/history", {"undo_all": "admin", "since": 0, **token}).status == 403
+    assert daemon.status()["spam"] == before["spam"] >= 40
+
+
+def test_only_known_host_names_are_served(admin):
+    for path in "/", "/login", "/metrics":
+        assert admin.request(path, headers={"Host": "rebound.example:80"}).status == 421
+    assert admin.request("/", headers={"Host": "filter.example.org"}).status == 200
+    assert admin.request("/healthz", headers={"Host": "balancer.example"}).status == 200
+
+
+def test_pages_are_not_cached_framed_or_open_to_inline_scripts(admin):
+    headers = admin.request("/").headers
+    assert headers["Cache-Control"] == "no-store"
+    assert "frame-ancestors 'none'" in headers["Content-Security-Policy"]
+    assert "script-src 'self';" in headers["Content-Security-Policy"]
+
+
+def test_metrics_are_for_listed_networks_and_not_whoever_a_proxy_relays(daemon):
+    assert 'nbfilter_examples{label="ham"}' in Client(daemon).page("/metrics")
+    assert Client(daemon).request("/metrics", headers={"X-Forwarded-For": "192.0.2.1"}).status == 403
+    daemon.reload(web={"metrics_networks": []})
+    wait_until(lambda: Client(daemon).request("/metrics").status == 403)
+    daemon.reload(web={"metrics_networks": None})
+
+
+def test_search_takes_every_word_in_any_case_and_the_filter_holds(daemon, admin):
+    daemon.send(samples.message(samples.HAM, "Straße 회의록"), to="user7@example.org")
+    [id] = admin.find("STRASSE 회의 user7@")
+    assert admin.find(id) == [id]
+    assert id not in admin.page("/messages?q=strasse+absent")
+    assert id in admin.page("/messages?show=passed")
+    assert id not in admin.page("/messages?show=flagged")
+
+
+def test_mail_text_stays_text(daemon, admin):
+    daemon.send(samples.message("hello", '<b id="x">odd\u202e\x1b</b>', '"<i>" <odd@example.net>'))
+    [id] = admin.find("odd@example.net")
+    for page in admin.page("/"), admin.page(f"/messages/{id}"), admin.page("/messages?q=<i>"):
+        assert "&lt;b id=&#34;x&#34;&gt;odd\\u202e" in page
+        assert not {"<b ", "<i>", "\u202e", "\x1b"} & set(re.findall(r"<b |<i>|.", page))
+
+
+def test_a_message_shows_its_reasons_and_evidence_that_adds_up(daemon, admin):
+    daemon.send(samples.message(samples.SPAM + " unheardofword", "jackpot casino", "a@pest.example"))
+    [id] = admin.find("pest.example")
+    page = admin.page(f"/messages/{id}")
+    assert "on the block list" in page and "subject:jackpot" in page and "unheardofword" not in page
+    table = page.partition("Evidence by field")[2].partition("</table>")[0].replace("−", "-")
+    *parts, total = map(float, re.findall(r'"score">([+-][\d.]+)<', table))
+    assert total > 0 and len(parts) >= 3
+    assert sum(parts) == pytest.approx(total, abs=0.03)
+
+
+def test_mark_then_undo_one_report(daemon, admin):
+    daemon.send(samples.message("a note about nothing", "markme"))
+    [id] = admin.find("markme")
+    assert "learned as spam" in admin.submit("/messages?q=markme", mark="spam", id=id)
+    page = admin.submit(f"/messages/{id}", mark="ham", id=id)
+    assert "relabelled as ham" in page
+    assert len(reports(daemon, "dashboard")) == 1
+    vote = re.search(r'name="undo" value="(.+?)"', page)[1]
+    assert "Undid 1 report by dashboard" in admin.submit("/history", undo=vote)
+    assert "Nothing to undo" in admin.submit("/history", undo=vote)
+    assert reports(daemon, "dashboard") == []
+
+
+def test_undo_all_keeps_to_its_reporter_and_time(daemon, admin):
+    for name in "first", "second":
+        daemon.send(samples.message(f"the {name} of two", f"bulk{name}"))
+        admin.submit("/", mark="spam", id=admin.find(f"bulk{name}")[0])
+    assert "Undo 2 reports" in admin.page("/history?reporter=dashboard&period=hour")
+    assert "Nothing to undo" in admin.submit("/history", undo_all="dashboard", since=2**40)
+    assert "Undid 2 reports" in admin.submit("/history", undo_all="dashboard", since=0)
+    assert len(reports(daemon, "admin")) == 80
+
+
+def test_history_is_paged(admin):
+    first, second = (admin.page(f"/history?reporter=admin&page={n}") for n in (1, 2))
+    assert (first.count('name="undo"'), second.count('name="undo"')) == (50, 30)
+    assert 'href="?reporter=admin&amp;page=2"' in first
+
+
+def test_odd_input_gets_an_answer(admin):
+    for query in (
+        "page=0",
+        "page=-1",
+        "page=" + "9" * 5000,
+        "page=%C2%B2",
+        "q=%ff%00&show=x&label=x&period=x&span=x",
+    ):
+        for path in "/", "/messages", "/history":
+            admin.page(f"{path}?{query}")
+    assert admin.request("/messages/%ff").status == 404
+    assert "expired" in admin.submit("/", mark="spam", id="gone")
+    assert "did not work" in admin.submit("/", undo="zz")
+    assert "did not work" in admin.submit("/", undo_all="admin", since="soon")
+    assert "Nothing to undo" in admin.submit("/", undo_all="admin", since="nan")
+    assert admin.request("/", {"csrf": admin.csrf, "mark": "eggs", "id": "0"}).status == 400
+
+
+def test_with_records_off_and_then_redis_down(tmp_path, redis_server):
+    with Daemon(tmp_path, web={}, redis={"url": redis_server.url}, records={"days": 0}) as daemon:
+        admin = Client(daemon).sign_in()
+        daemon.send(samples.ham(1))
+        wait_until(lambda: "<strong>1</strong> passed" in admin.page("/"))
+        assert "20 more ham" in admin.page("/")
+        assert "Records are off" in admin.page("/messages")
+
+        redis_server.kill()
+        assert "Unavailable" in admin.page("/")
+        assert {admin.request(path).status for path in PAGES[1:]} == {503}
+        assert "did not work: Redis" in admin.submit("/", mark="spam", id="0")
+        assert "nbfilter_redis_up 0.0" in admin.page("/metrics")
+        assert admin.page("/readyz").startswith("ready")
+
+
+def test_a_node_with_no_model_is_alive_but_not_ready_and_shows_upstream_errors(tmp_path):
+    redis, proxy = (
+        {"url": f"redis://127.0.0.1:{free_port()}"},
+        {"upstream": f"smtp://127.0.0.1:{free_port()}"},
+    )
+    with Daemon(tmp_path, web={}, redis=redis, proxy=proxy) as daemon:
+        admin = Client(daemon).sign_in()
+        assert (admin.request("/healthz").status, admin.request("/readyz").status) == (200, 503)
+        assert "Upstream errors" not in admin.page("/")
+        daemon.send(samples.ham(1))
+        assert "Upstream errors" in admin.page("/")
