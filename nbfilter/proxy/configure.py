@@ -12,7 +12,7 @@ from nbfilter.settings.proxy import Proxy
 
 def options(settings: Proxy) -> smtp.Options:
     return smtp.Options(
-        hostname=_hostname(settings),
+        hostname=hostname(settings),
         trusted=lru_cache(maxsize=1024)(lambda ip: trusted(ip, settings.trusted_networks)),
         public=settings.placement == "edge",
         queued=settings.placement == "after-queue",
@@ -30,7 +30,7 @@ def options(settings: Proxy) -> smtp.Options:
 def manners(settings: Proxy) -> smtp.Manners:
     automatic: smtp.Forwarding = "best" if settings.placement == "edge" else "xforward"
     return smtp.Manners(
-        hostname=_hostname(settings),
+        hostname=hostname(settings),
         forwarding=automatic if settings.forward_client == "auto" else settings.forward_client,
         tls=_client_tls(settings),
         connect_timeout=settings.connect_timeout,
@@ -39,7 +39,7 @@ def manners(settings: Proxy) -> smtp.Manners:
     )
 
 
-def _hostname(settings: Proxy) -> str:
+def hostname(settings: Proxy) -> str:
     return settings.hostname or socket.gethostname()
 
 

@@ -12,7 +12,7 @@ from nbfilter.smtp import Client, Reply
 RECEIVED_SIZE = 1024  # more than the longest Received header we write
 
 # A server that finds one of these in a local part may route by it: a%b@ours, b!a@ours, "a@b"@ours.
-_ROUTING = re.compile(r"[@%!]")
+_ROUTING = re.compile(r"[@%!]|\\$")
 _DENIED = Reply(554, "5.7.1 Relay access denied")
 
 

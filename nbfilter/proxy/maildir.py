@@ -36,14 +36,16 @@ class Maildir:
         return _OK
 
     async def commit(self, chunks: Iterable[bytes | memoryview]) -> list[Reply]:
+        return [await self.store(chunks)] * self._recipients
+
+    async def store(self, chunks: Iterable[bytes | memoryview]) -> Reply:
         try:
             await asyncio.to_thread(mailboxes.deliver, self._path, chunks, self.folder)
-            reply = Reply(250, f"2.0.0 Delivered to {self.folder[1:] or 'INBOX'}")
         except OSError as error:
             logger.error("cannot deliver to %s: %s", self._path, error)
             metrics.upstream_error("maildir")
-            reply = Reply(451, "4.3.0 The message cannot be stored, try again later")
-        return [reply] * self._recipients
+            return Reply(451, "4.3.0 The message cannot be stored, try again later")
+        return Reply(250, f"2.0.0 Delivered to {self.folder[1:] or 'INBOX'}")
 
     def abort(self) -> None:
         """Nothing is held open."""

@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from nbfilter.engine import Engine
 from nbfilter.mail import Message, stamp
-from nbfilter.policy import VERDICT_HEADERS, Envelope, Verdict
-from nbfilter.proxy import quarantine
+from nbfilter.policy import VERDICT_HEADERS, Envelope, Verdict, quarantine
 from nbfilter.proxy.edge import RECEIVED_SIZE, Edge
 from nbfilter.proxy.maildir import Maildir
 from nbfilter.proxy.partial import SEPARATELY, PartialDeliveries

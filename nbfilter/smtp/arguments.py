@@ -40,6 +40,13 @@ def parse_path(keyword: str, argument: str) -> Path:
     return Path(original.decode(errors="replace"), parameters, original)
 
 
+def parse_recipient(argument: str) -> Path:
+    recipient = parse_path("TO:", argument)
+    if not recipient.address:
+        raise ValueError("The recipient is empty")
+    return recipient
+
+
 def path_command(prefix: bytes, path: Path) -> bytes:
     command = b"%b<%b>" % (prefix, path.original or path.address.encode())
     return (

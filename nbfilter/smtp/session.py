@@ -16,7 +16,8 @@ from typing import Any, ClassVar, TypeVar
 from aiosmtpd import smtp as stock
 from aiosmtpd.smtp import syntax
 
-from nbfilter.smtp import arguments, proxy_protocol
+from nbfilter.smtp import arguments
+from nbfilter.smtp.admission import TurnedAway, admit
 from nbfilter.smtp.body import Decoder
 from nbfilter.smtp.handler import Client, Handler, Path, Reply
 from nbfilter.smtp.limits import Load, Options
@@ -33,7 +34,7 @@ _BUFFERED_RCPT = re.compile(rb"RCPT ([^\x00-\x1f]{1,%d})\r\n" % (MAX_LINE - 7), 
 _FOREIGN = frozenset({"BDAT", "PROXY", "GET", "POST", "PUT", "CONNECT"})
 _FAULT = Reply(451, "4.3.0 Local error, try again later")
 _NO_ROOM = Reply(452, "4.3.1 Too much mail in progress, try again later")
-_FORWARDED = b"250 2.0.0 OK\r\n"
+_OK = Reply(250, "2.0.0 OK")
 _TRUSTED_OFFERS = [
     f"XFORWARD {' '.join(arguments.XFORWARD_NAMES)}",
     f"XCLIENT {' '.join(arguments.XCLIENT_NAMES)}",
@@ -93,9 +94,11 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
 
     async def _handle_client(self) -> None:
         try:
-            if await self._admit():
-                self._greet()
-                await self._converse()
+            self.client = await admit(self, self, self.options, self.load)
+            self._greet()
+            await self._converse()
+        except TurnedAway as reason:
+            self._say(421, str(reason))
         except TimeoutError:
             self._say(421, "4.4.2 Timed out")
         except LineTooLong:
@@ -111,26 +114,8 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             self._set_rset_state()
             self.handler.close()
 
-    async def _admit(self) -> bool:
-        options = self.options
-        peer, port = _endpoint(self.socket.get_extra_info("peername"))
-        server = _endpoint(self.socket.get_extra_info("sockname"))
-        self.client = Client(peer, peer=peer, port=port, server=server)
-        self.trusted = options.trusted(peer)
-        if not (self.trusted or options.public):
-            logger.warning("turning away %s, which is not in trusted_networks", peer)
-            self.dismiss("4.7.0 This address is not in trusted_networks")
-        elif not self.load.enter(self, options.max_connections):
-            self.dismiss("4.3.2 Too many connections, try again later")
-        elif self.trusted and options.proxy_protocol:
-            self.client = await proxy_protocol.read(self, self.client)
-            self.trusted = options.trusted(self.client.address)
-        limited = options.public and not self.trusted and not self.ended
-        if limited and not self.load.count_client(self, self.client.address, options.max_client_connections):
-            self.dismiss("4.7.0 Too many connections from your address")
-        return not self.socket.is_closing()
-
     def _greet(self) -> None:
+        self.trusted = self.options.trusted(self.client.address)  # after XCLIENT, that client may be typing
         self.session.host_name = None
         self._say(220, f"{self.options.hostname} ESMTP nbfilter")
 
@@ -147,8 +132,8 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             if self.clogged or not count % _COMMANDS_A_TURN:
                 await self.catch_up(self.options.timeout)
             line = (await self.read_line(self.options.timeout)).decode(errors="surrogateescape")
-            verb, _, argument = line.strip(" \t\r\n").partition(" ")
-            verb = verb.upper()
+            words = line.rstrip(" \t\r\n").split(None, 1) or [""]
+            verb, argument = words[0].upper(), words[1] if len(words) > 1 else ""
             if _CONTROL.search(argument):
                 self._say(501, "5.5.2 Control character in a command")
             elif method := self._smtp_methods.get(verb):
@@ -236,7 +221,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             try:
                 attributes = {**earlier, **arguments.parse_attributes(arg, arguments.XFORWARD_NAMES)}
                 self.relayed = arguments.forwarded(self.client, attributes)
-                self.outgoing.append(_FORWARDED)
+                self._send(_OK)
             except ValueError as error:
                 self.dismiss(f"4.5.4 {error}")  # or the MAIL behind it would pass for the peer's own
 
@@ -249,7 +234,6 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
                 self.dismiss(f"4.5.4 {error}")
                 return
             self.introduced |= "HELO" in attributes
-            self.trusted = self.options.trusted(self.client.address)  # that client may be typing from now on
             self._set_rset_state()
             self._greet()
 
@@ -284,7 +268,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
         recipients: list[Path] = []
         while len(recipients) < self.options.max_recipients and (line := _BUFFERED_RCPT.match(self.incoming)):
             try:
-                recipients.append(_recipient(line[1].decode(errors="surrogateescape")))
+                recipients.append(arguments.parse_recipient(line[1].decode(errors="surrogateescape")))
             except ValueError:
                 break
             del self.incoming[: line.end()]
@@ -314,7 +298,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             self._say(452, "4.5.3 Too many recipients")
             return
         try:
-            recipient = _recipient(arg)
+            recipient = arguments.parse_recipient(arg)
         except ValueError as error:
             self._answer_rcpt(self._refusal(501, f"5.1.3 {error}"))
             return
@@ -373,16 +357,3 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
 
 
 Session._smtp_methods = {name[5:]: getattr(Session, name) for name in dir(Session) if name[:5] == "smtp_"}
-
-
-def _recipient(argument: str) -> Path:
-    recipient = arguments.parse_path("TO:", argument)
-    if not recipient.address:
-        raise ValueError("The recipient is empty")
-    return recipient
-
-
-def _endpoint(name: object) -> tuple[str, int]:
-    if isinstance(name, tuple):
-        return arguments.plain_ip(name[0]), name[1]
-    return "" if isinstance(name, str | bytes) else arguments.UNKNOWN, 0  # None: the peer has already left

@@ -122,7 +122,9 @@ class Wire(asyncio.Protocol):
         self.flush()
         self.ended = True
         self.incoming.clear()
-        if not self.socket.is_closing():
+        if self.clogged:
+            self.socket.abort()
+        elif not self.socket.is_closing():
             self.socket.close()
             if self.socket.get_write_buffer_size():
                 self._set_alarm(self.loop.time() + _LINGER)

@@ -5,7 +5,7 @@
         ...
         [mail] = upstream.received
 
-The server is as gullible as the worst real one: a bare CR or LF ends a line for it, also around the final dot.
+The server is as gullible as the worst real one: it takes a bare CR or LF for a line end, even at the dot.
 """
 
 import contextlib
@@ -52,10 +52,13 @@ class Upstream:
     A function gets the command, or for DOT the recipient; None means the usual reply.
     """
 
-    def __init__(self, extensions=EXTENSIONS, lmtp=False, path=None, port=0, tls=None, implicit_tls=False):
+    def __init__(
+        self, extensions=EXTENSIONS, lmtp=False, path=None, port=0, tls=None, implicit_tls=False, store=None
+    ):
         self.extensions, self.lmtp, self.implicit_tls = list(extensions), lmtp, implicit_tls
         self.script, self.received, self.commands, self.open = {}, [], [], set()
         self.connections = 0
+        self._store = store or self.received.append  # called before the 250
         self._stopped = threading.Event()
         self._context = None
         if tls:
@@ -159,7 +162,7 @@ class Upstream:
                     raw = _content(lines)
                     for group in [[name] for name in recipients] if self.lmtp else [recipients]:
                         if (reply := answer("DOT", group[0]))[0] == "2":
-                            self.received.append(Mail(sender, group, raw, list(dialogue)))
+                            self._store(Mail(sender, group, raw, list(dialogue)))
                         say(reply)
                     sender, recipients = None, []
             else:

@@ -1,0 +1,44 @@
+"""Release a quarantined message to the envelope in its headers, past the filter.
+
+A message without those headers, or a server that cannot be used, raises NbfilterError.
+"""
+
+from collections.abc import AsyncIterator
+from urllib.parse import unquote
+
+from nbfilter import smtp
+from nbfilter.errors import NbfilterError
+from nbfilter.mail import Message, stamp
+from nbfilter.policy import VERDICT_HEADERS
+from nbfilter.policy.quarantine import HEADERS, RECIPIENT, SENDER
+from nbfilter.proxy import configure
+from nbfilter.proxy.maildir import Maildir
+from nbfilter.settings.proxy import Proxy
+
+_DROPPED = HEADERS | VERDICT_HEADERS | {"delivered-to", "x-original-to", "return-path"}
+
+
+async def release(
+    settings: Proxy, message: Message, server: str = ""
+) -> AsyncIterator[tuple[str, smtp.Reply]]:
+    """Send it to `server`, or else the upstream, unflagged. Yields each recipient's reply."""
+    senders, recipients = (
+        [unquote(text.strip("<>")) for text in message.all(name)] for name in (SENDER, RECIPIENT)
+    )
+    if len(senders) != 1 or not recipients:
+        raise NbfilterError(f"not a quarantined message: it needs its {SENDER} and {RECIPIENT} headers")
+    raw = b"".join(stamp(message, [("X-Spam-Flag", "NO")], _DROPPED))
+    if server:
+        upstream = smtp.Upstream([server], smtp.Manners(configure.hostname(settings)))
+    elif settings.maildir:
+        yield ", ".join(recipients), await Maildir(settings.maildir).store([raw])
+        return
+    elif settings.enabled:
+        upstream = smtp.Upstream(settings.upstream, configure.manners(settings))
+    else:
+        raise NbfilterError("proxy.upstream is not set: name a server that does not filter with --server")
+    try:
+        for name in recipients:  # one at a time, so that a closed account does not hold back the rest
+            yield name, await smtp.send_through(upstream, senders[0], [name], raw)
+    finally:
+        upstream.close()

@@ -1,0 +1,76 @@
+"""The proxy in this process, on a uvloop thread, with a trained engine in memory and no Redis."""
+
+import asyncio
+import socket
+import threading
+
+import uvloop
+
+from nbfilter import feedback, proxy, settings
+from nbfilter.engine import Engine, Rank, Reporter
+from nbfilter.mail import Message
+from tests.harness import samples
+from tests.harness.upstream import Dialogue
+
+FEEDBACK = {"spam": "spam@example.org", "ham": "ham@example.org", "trusted_networks": ["127.0.0.1"]}
+
+
+class Proxy:
+    """Keywords are keys of [proxy]; `sections` holds the other tables."""
+
+    def __init__(self, upstream, sections=None, path=None, **keys):
+        self._keys = {"upstream": getattr(upstream, "url", upstream), "placement": "before-queue", **keys}
+        self._sections = {"redis": {"budget": "32 MB"}, "feedback": FEEDBACK, **(sections or {})}
+        self.engine = Engine.in_memory(self._settings())
+        lessons = [
+            (self.engine.example(Message(make(number))), make is samples.spam)
+            for number in range(1000, 1030)
+            for make in (samples.spam, samples.ham)
+        ]
+        self.engine.learn(lessons, Reporter("admin", Rank.ADMIN, sample=True))
+        if path:
+            sock = socket.create_server(str(path), family=socket.AF_UNIX)
+        else:
+            sock = socket.create_server(("127.0.0.1", 0))
+        self.address = path or sock.getsockname()[1]
+        self.loop = uvloop.new_event_loop()
+        self.crashes = []
+        self.loop.set_exception_handler(lambda loop, context: self.crashes.append(context))
+        self._thread = threading.Thread(target=self.loop.run_forever, daemon=True)
+        self._thread.start()
+        self.reports = feedback.intercept(self.engine)
+        self.service = self.call(proxy.serve(self.engine, sock, self.reports)).result()
+        self.load = self.service.server.load
+
+    def _settings(self):
+        return settings.build({**self._sections, "proxy": self._keys})
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.call(self.service.drain(0)).result(20)
+        self.call(self.loop.shutdown_default_executor()).result(20)
+        self.loop.call_soon_threadsafe(self.loop.stop)
+        self._thread.join()
+        self.loop.close()
+        assert not self.crashes
+
+    def call(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self.loop)
+
+    def reload(self, **keys):
+        async def reload():
+            self.service.reload()
+
+        self._keys.update(keys)
+        self.engine.settings = self._settings()
+        self.call(reload()).result()
+
+    def connect(self, *arguments, **options):
+        return Dialogue(self.address, *arguments, **options)
+
+    def send(self, raw, *recipients, **options):
+        """The one reply to a message sent on a connection of its own."""
+        with self.connect() as client:
+            return client.send(raw, *recipients, **options)[0]
