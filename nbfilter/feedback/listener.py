@@ -81,8 +81,9 @@ class _Session(smtp.Handler):
         return await self._desk.deliver(self._recipients, self._client, self._sender, raw)
 
 
-def intercept(engine: Engine) -> smtp.Intercept:
-    return _Desk(engine, "proxy")
+def intercept(engine: Engine, via: str = "proxy") -> smtp.Intercept:
+    """The feedback addresses, for the front end named `via` to hand over."""
+    return _Desk(engine, via)
 
 
 async def serve(engine: Engine, sock: socket.socket) -> smtp.Server:

@@ -119,7 +119,8 @@ class _ReportWatcher(_Watcher):
         if not targets:
             log.event("report ignored", via=self._via, reason="not sent to a feedback address")
             return False
-        report = reports.Report(message, targets, address(message.header("return-path")), None, self._via)
+        sender = address(message.header("return-path") or message.header("from"))
+        report = reports.Report(message, targets, sender, None, self._via)
         return self._await(reports.handle(self._engine, report)).learned
 
     def _targets(self, message: Message) -> list[Target]:

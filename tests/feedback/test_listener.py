@@ -116,16 +116,12 @@ def test_reports_wait_while_redis_is_down(tmp_path, redis_server):
         sent, dropped = fresh(), fresh()
         redis_server.kill()
         assert site.report(attached(sent))[0] == 451
-        (tmp_path / "mail").write_bytes(received("127.0.0.1") + forward_from_user(dropped))
+        (tmp_path / "mail").write_bytes(received("127.0.0.1") + attached(dropped))
         (tmp_path / "mail").rename(box / "new/1")
         wait_until(lambda: "next try" in site.daemon.log())
         redis_server.start()
         wait_until(lambda: site.report(attached(sent))[0] == 250)
         site.expect(vote(sent), vote(dropped))
-
-
-def forward_from_user(raw):
-    return attached(raw, extra=f"Return-Path: <{USER}>\r\n")
 
 
 @pytest.mark.parametrize(
