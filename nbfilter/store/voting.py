@@ -14,7 +14,7 @@ from nbfilter.store.ledger import Change, Entry, Rank, Reporter, Vote
 Outcome = Literal["learned", "relabelled", "unchanged", "forgotten", "personal", "capped", "outranked"]
 
 _MAX_VOTES = 200  # on one message; every change carries them all
-_MAX_COST = 25
+_MAX_COST = 100
 
 
 class Lesson(NamedTuple):

@@ -33,7 +33,7 @@ def test_export_wipe_and_import_give_identical_scores_and_history(node, redis_se
     redis_server.client.flushall()
     assert restore(engine, file) == 81
     assert state(engine) == state(node()) == before
-    assert {redis_server.client.ttl(key) for key in redis_server.client.keys()} == {-1}
+    assert {redis_server.client.ttl(key) for key in redis_server.client.scan_iter()} == {-1}
     assert teach(engine, samples.ham(500), False, user(1)) == "relabelled"
     assert engine.store.follower.check()
 

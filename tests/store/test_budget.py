@@ -12,7 +12,7 @@ SMALL = {"budget": "4 MB"}
 
 
 def stored_bytes(server):
-    return sum(server.client.memory_usage(key, samples=0) for key in server.client.keys())
+    return sum(server.client.memory_usage(key, samples=0) for key in server.client.scan_iter())
 
 
 def flood(engine, numbers, spam, reporter):
