@@ -27,6 +27,10 @@ class PartialDeliveries:
     def must_wait(self, sender: str, recipient: str, companion: str) -> bool:
         return (sender, recipient) in self._refused or (sender, companion) in self._refused
 
+    def answered(self, sender: str, recipient: str) -> None:
+        """The client has heard this recipient's own reply, so it need no longer travel alone."""
+        self._refused.pop((sender, recipient), None)
+
     def delivered_to(self, message: Message, recipients: Sequence[str]) -> set[str]:
         """The recipients who got this message on an earlier attempt."""
         if not self._delivered:
@@ -42,7 +46,7 @@ class PartialDeliveries:
         if len({reply.code // 100 for reply in replies}) == 1:
             if self._delivered or self._refused:
                 for name in recipients:
-                    self._refused.pop((sender, name), None)
+                    self.answered(sender, name)
                     if replies[0].ok:
                         self._delivered.pop(_key(message, name), None)
             return replies[0]

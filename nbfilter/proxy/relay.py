@@ -104,6 +104,8 @@ class Relay(Handler):
             self._reported[len(self._recipients) + len(self._reported)] = recipient.address
         elif reply.ok:
             self._recipients.append(recipient)
+        elif not ours:
+            self._partial.answered(self._sender.address, recipient.address)
         return reply
 
     async def _filter(self, message: Message, names: tuple[str, ...]) -> list[Reply]:

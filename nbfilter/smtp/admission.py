@@ -3,23 +3,22 @@
 A missing or malformed header ends the connection: without it every client would pass for the balancer.
 """
 
-import logging
 from ipaddress import IPv4Address, IPv6Address
 
 from aiosmtpd.proxy_protocol import V2_CMD, get_proxy
 
 from nbfilter.smtp.arguments import UNKNOWN, plain_ip
-from nbfilter.smtp.handler import Client
+from nbfilter.smtp.handler import Client, Reply
 from nbfilter.smtp.limits import Load, Occupant, Options
 from nbfilter.smtp.wire import Wire
-
-logger = logging.getLogger(__name__)
 
 PROXY_TIMEOUT = 5
 
 
 class TurnedAway(Exception):
-    """Its text goes into a 421."""
+    def __init__(self, client: Client, reason: str) -> None:
+        super().__init__(f"turning away {client.address or 'a local client'}: {reason}")
+        self.reply = Reply(421, reason)
 
 
 async def admit(wire: Wire, occupant: Occupant, options: Options, load: Load) -> Client:
@@ -29,12 +28,11 @@ async def admit(wire: Wire, occupant: Occupant, options: Options, load: Load) ->
         client = await _read_proxy_header(wire, client)
     if not options.trusted(client.address):
         if not options.public:
-            logger.warning("turning away %s, which is not in trusted_networks", client.address)
-            raise TurnedAway("4.7.0 Your address is not in trusted_networks")
+            raise TurnedAway(client, "4.7.0 Your address is not in trusted_networks")
         if not load.count_client(occupant, client.address, options.max_client_connections):
-            raise TurnedAway("4.7.0 Too many connections from your address")
+            raise TurnedAway(client, "4.7.0 Too many connections from your address")
     if not load.enter(occupant, options.max_connections):
-        raise TurnedAway("4.3.2 Too many connections, try again later")
+        raise TurnedAway(client, "4.3.2 Too many connections, try again later")
     return client
 
 
@@ -47,7 +45,7 @@ def _endpoint(name: object) -> tuple[str, int]:
 async def _read_proxy_header(wire: Wire, client: Client) -> Client:
     header = await get_proxy(_Reader(wire))
     if not header:
-        raise TurnedAway("4.5.1 A PROXY header must come first")
+        raise TurnedAway(client, "4.5.1 A PROXY header must come first")
     if header.command == V2_CMD.LOCAL or not isinstance(header.src_addr, IPv4Address | IPv6Address):
         return client._replace(address=UNKNOWN, port=0)
     source, server = (

@@ -19,9 +19,10 @@ _MAX_COMMAND = 510
 
 # Postfix hands a before-queue filter whatever it accepted itself: no brackets, or two pairs, or blanks.
 _QUOTED = r'"(?:[^"\\]|\\.)*"|\\.'
-_PATH = re.compile(
-    rf'\s*(?:<((?:[^<>"\\]|{_QUOTED}|<[^<>]*>)*)>|((?:[^\s<>"\\]|{_QUOTED})+)(?!\S))(.*)', re.ASCII
-)
+_PLAIN = r'[^<>"\\]*'
+_BRACKETED = rf"<({_PLAIN}(?:(?:{_QUOTED}|<[^<>]*>){_PLAIN})*)>"
+_BARE = rf'((?:[^\s<>"\\]|{_QUOTED})+)(?!\S)'
+_PATH = re.compile(rf"\s*(?:{_BRACKETED}|{_BARE})(.*)", re.ASCII)
 _SIZE = re.compile(r"(?<!\S)SIZE=(\d{1,20})(?:\s+|$)", re.ASCII | re.IGNORECASE)
 _XTEXT_ESCAPE = re.compile(rb"\+([0-9A-Fa-f]{2})")
 _XTEXT_SPECIAL = re.compile(rb"[^!-*,-<>-~]")

@@ -33,6 +33,7 @@ _BUFFERED_RCPT = re.compile(rb"RCPT ([^\x00-\x1f]{1,%d})\r\n" % (MAX_LINE - 7), 
 # What follows one of these, or a header, is somebody's content and must not be run as commands.
 _FOREIGN = frozenset({"BDAT", "PROXY", "GET", "POST", "PUT", "CONNECT"})
 _FAULT = Reply(451, "4.3.0 Local error, try again later")
+_FATAL = Reply(421, "4.3.0 Local error, try again later")  # where the transaction would go on, in doubt
 _NO_ROOM = Reply(452, "4.3.1 Too much mail in progress, try again later")
 _OK = Reply(250, "2.0.0 OK")
 _TRUSTED_OFFERS = [
@@ -97,8 +98,9 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             self.client = await admit(self, self, self.options, self.load)
             self._greet()
             await self._converse()
-        except TurnedAway as reason:
-            self._say(421, str(reason))
+        except TurnedAway as refusal:
+            logger.warning("%s", refusal)
+            self._send(refusal.reply)
         except TimeoutError:
             self._say(421, "4.4.2 Timed out")
         except LineTooLong:
@@ -107,7 +109,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
             logger.debug("connection lost: %s", error)
         except Exception:
             logger.exception("closing a connection after an internal error")
-            self._say(421, "4.3.0 Local error, try again later")
+            self._send(_FATAL)
         finally:
             self.hang_up()
             self.load.leave(self)
@@ -160,7 +162,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
         self._set_rset_state()
         self.session.host_name = name
         self.session.extended_smtp = protocol != "SMTP"
-        helo = self.client.helo if self.introduced else arguments.host_name(name.strip())
+        helo = self.client.helo if self.introduced else arguments.host_name(name.partition(" ")[0])
         self.client = self.client._replace(helo=helo, protocol=protocol, tls=self.encrypted)
         lines = [self.options.hostname]
         if self.session.extended_smtp:
@@ -302,7 +304,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
         except ValueError as error:
             self._answer_rcpt(self._refusal(501, f"5.1.3 {error}"))
             return
-        self._answer_rcpt(await self._guarded(self.handler.rcpt(recipient), _FAULT))
+        self._answer_rcpt(await self._guarded(self.handler.rcpt(recipient), _FATAL))
 
     def _answer_rcpt(self, reply: Reply) -> None:
         self._send(reply)
@@ -348,6 +350,7 @@ class Session(Wire, stock.SMTP):  # Wire takes over from the stream reader
                 else:
                     content.write(block)
                 if refusal:
+                    logger.warning("not taking a message from %s: %s", self.client.address, refusal)
                     content.close()
                     self.load.release(self)
             if decoder.finished:

@@ -84,6 +84,13 @@ def test_after_the_queue(tmp_path):
         daemon.reload(proxy={"max_message_size": None})
         postfix.run("postqueue", "-f")
         postfix.wait_for_mail(2)
+
+        daemon.stop()  # backing out, as docs/deploying.md says
+        postfix.send(ham(101), client=STRANGER)
+        wait_until(lambda: '"deferred"' in queue(postfix))
+        postfix.run("postsuper", "-r", "ALL")
+        postfix.run("postkick", "public", "pickup", "W")  # or it looks only once a minute
+        assert b"X-Spam-Flag" not in postfix.wait_for_mail(3)[2]
         assert not postfix.delivered(OUTSIDE)  # where a bounce would be
 
 

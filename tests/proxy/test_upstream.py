@@ -227,6 +227,14 @@ def test_an_smtp_client_learns_exactly_whom_lmtp_refused(keep, lmtp, order):
     assert copies(lmtp) == [A, C]
 
 
+def test_a_recipient_set_apart_cannot_starve_the_others(keep, lmtp):
+    lmtp.script["DOT"] = ["552 5.2.2 Over quota"]
+    proxy = keep(Proxy(lmtp))
+    assert proxy.send(ham(1), B, A).startswith("451")
+    lmtp.script["RCPT"] = lambda command: B in command and "452 4.2.2 Over quota"
+    assert [proxy.send(ham(2), B, A)[:3] for _ in range(2)] == ["452", "250"]
+
+
 def test_a_message_that_fits_only_without_our_headers_is_not_bounced(keep):
     raw = b"X-Spam-Flag: YES\r\nSubject: tight\r\n\r\nHello.\r\n"
     upstream = keep(Upstream([f"SIZE {len(raw)}"]))
