@@ -22,16 +22,14 @@ from nbfilter.errors import NbfilterError
 EMPTY = "is empty"
 
 _BLOCK = 1 << 20
-# Writers do not all quote "From " in bodies, so a separator must also carry a time or be followed by a header.
-_SEPARATOR = re.compile(
-    rb"\nFrom (?:[^\n]{0,300} \d\d?:\d\d[^\n]{0,60}|[^\s]{0,300}\r?)\n(?=>?[!-9;-~]{1,200}:)"
-)
+# Not all writers quote "From " in bodies. A separator holds a time or no text, and a header follows it.
+_SEPARATOR = re.compile(rb"\nFrom (?:.{0,300} \d\d?:\d\d.{0,60}|\S{0,300} ?\r?)\n(?=>?[!-9;-~]{1,200}:)")
 _LONGEST_SEPARATOR = 1000
 _QUOTED_FROM = re.compile(rb"\n>(>*From )")
 _DATE = re.compile(rb"[A-Z][a-z]{2} [A-Z][a-z]{2} +\d.*")
 # What mail programs keep beside the messages.
 _NOT_MAIL = re.compile(
-    r"\.|dovecot[-.]|courier|cyrus\.|(maildirfolder|maildirsize|subscriptions|Thumbs\.db|desktop\.ini)$|.*\.msf$"
+    r"\.|dovecot[-.]|courier(imap|pop3|hier)|cyrus\.|(maildirfolder|maildirsize|subscriptions|Thumbs\.db|desktop\.ini)$|.*\.msf$"
 )
 _OTHER_FORMATS = {
     b"\x1f\x8b": "is compressed: unpack it first",
@@ -68,7 +66,7 @@ def count(path: str) -> int | None:
 
 
 def deliver(maildir: Path, chunks: Iterable[bytes | memoryview], folder: str = "") -> None:
-    """Store a message durably, or raise OSError and store nothing. `folder` is a Maildir++ name like ".Junk"."""
+    """Store a message durably, or raise OSError and store nothing. `folder` is a name like ".Junk"."""
     for box in dict.fromkeys([maildir, maildir / folder]):
         if not all((box / name).is_dir() for name in ("tmp", "cur", "new")):
             box.mkdir(0o700, parents=True, exist_ok=True)
@@ -121,7 +119,8 @@ def _files_under(folder: str) -> Iterator[str]:
             (entry for entry in listing if not _NOT_MAIL.match(entry.name)), key=lambda e: e.name
         )
     # A Maildir's other folders, such as Junk and Trash, would not deserve the label given to the inbox.
-    maildir = [entry for entry in entries if entry.name in ("cur", "new") and entry.is_dir()]
+    maildir = [entry for entry in entries if entry.name in ("cur", "new", "tmp") and entry.is_dir()]
+    maildir = [entry for entry in maildir if entry.name != "tmp" and len(maildir) > 1]
     for entry in maildir or entries:
         if entry.is_dir(follow_symlinks=bool(maildir)):
             yield from _files_under(entry.path)

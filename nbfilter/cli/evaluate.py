@@ -105,7 +105,7 @@ def tune(
     else:
         with open_engine(config, local) as engine:
             settings, scores = engine.settings, from_history(engine.history())
-    print(recommend(scores, rate, settings.thresholds.tag))
+    print(recommend(scores, rate, settings.thresholds.tag, settings.thresholds.reject))
 
 
 def _rate(text: str) -> float:

@@ -50,4 +50,5 @@ def chart(x: Axis, y: Axis, lines: Sequence[Line]) -> str:
         shapes.append(f'<polyline stroke="{line.colour}" points="{path}"/>')
         if line.dots:
             shapes += [f'<circle cx="{a}" cy="{b}" r="3" fill="{line.colour}"/>' for a, b in points]
-    return f'<svg viewBox="0 0 465 295" role="img" aria-label="{y.title} against {x.title}">{"".join(shapes)}</svg>'
+    label = f"{y.title} against {x.title}"
+    return f'<svg viewBox="0 0 465 295" role="img" aria-label="{label}">{"".join(shapes)}</svg>'

@@ -45,8 +45,8 @@ def from_index(index: Path) -> list[Sample]:
 
 def _load(path: str) -> bytes:
     first, *others = mailboxes.read(path)
-    if others:
-        raise NbfilterError(f"{path} holds several messages: give an mbox with --spam or --ham")
+    if others:  # the index says that it is one message, so these are unquoted lines of its body
+        return Path(path).read_bytes()
     if first.error and first.error != mailboxes.EMPTY:  # public corpora hold a few empty messages
         raise NbfilterError(f"{path}: {first.error}")
     return first.raw

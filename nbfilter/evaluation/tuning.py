@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from nbfilter.engine import HistoryRow, Rank
 from nbfilter.errors import NbfilterError
@@ -53,11 +54,11 @@ def _upper_bound(count: int, total: int) -> float:
     return high
 
 
-def _at_most(total: int, rate: float) -> np.ndarray:
+def _at_most(total: int, rate: float) -> NDArray[np.float64]:
     """The binomial distribution function, for 0 to total - 1 events."""
     events = np.arange(total)
     ways = np.concatenate(([0], np.log((total - events[:-1]) / events[1:]).cumsum()))
-    return np.exp(ways + events * math.log(rate) + (total - events) * math.log1p(-rate)).cumsum()
+    return np.cumsum(np.exp(ways + events * math.log(rate) + (total - events) * math.log1p(-rate)))
 
 
 def advise(scores: Scores, rate: float, floor: float) -> Advice | None:
@@ -75,13 +76,13 @@ def advise(scores: Scores, rate: float, floor: float) -> Advice | None:
     return Advice(max(above, floor), allowed >= 0)
 
 
-def recommend(scores: Scores, rate: float, current_tag: float) -> str:
+def recommend(scores: Scores, rate: float, current_tag: float, current_reject: float | None) -> str:
     """The advice as TOML, with the evidence in comments."""
     ham, spam = (scores := scores.settled()).sizes
     if ham < _MIN_HAM or not spam:
         raise NbfilterError(
             f"too little data to tune on: {ham} ham and {spam} spam have scores from a trained model. "
-            f"Showing a false positive rate of {_percent(rate)} takes at least {_needed(rate)} ham, and some spam"
+            f"A false positive rate of {_percent(rate)} takes {_needed(rate)} ham to show, and some spam"
         )
     tag = advise(scores, rate, _MIN_TAG)
     if tag is None:
@@ -94,11 +95,13 @@ def recommend(scores: Scores, rate: float, current_tag: float) -> str:
     if not tag.proven:
         tag = Advice(max(tag.threshold, current_tag), False)  # thin data is no reason to tag more
         lines += [
-            f"# Too little data to show a false positive rate of {_percent(rate)}: that takes {_needed(rate)} ham.",
+            f"# Too little data to show a rate of {_percent(rate)}: that takes {_needed(rate)} ham.",
             "# This threshold is above all the ham seen, and supports only the interval below.",
         ]
     lines += [*_evidence(scores, tag.threshold), f"tag = {tag.threshold}", ""]
 
+    if current_reject is not None and current_reject < tag.threshold:
+        lines += [f"# Your reject = {current_reject} is below this: raise it or remove it."]
     rate *= _REJECT_SHARE
     reject = advise(scores, rate, max(_MIN_REJECT, tag.threshold))
     if reject and reject.proven:

@@ -33,14 +33,20 @@ _PIXELS = {"": 1, "px": 1, "pt": 4 / 3, "rem": 16, "em": 16, "%": 0.16}
 _LENGTH = re.compile(r"([+-]?(?:\d{1,9}(?:\.\d{0,9})?|\.\d{1,9}))(px|pt|r?em|%|)")
 _HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})")
 _RGB = re.compile(r"rgba?\( *(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})(?:[,/ ]+(\d?\.\d+|\d))? *\)")
-_COMMENT = re.compile(r"/\*.*?(?:\*/|\Z)", re.DOTALL)
+# Comments, strings and addresses: what looks like a declaration inside them is none.
+_INERT = re.compile(r"""/\*.*?(?:\*/|\Z)|"[^"]*"?|'[^']*'?|\((?<=url\()[^)]*""", re.DOTALL)
 _SIMPLE_SELECTOR = re.compile(r"\*|[\w-]*(?:[.#][\w-]+)?")
 _NAMES = re.compile(r"[.#]?[\w-]+")
 _EVERY_SCREEN = re.compile(r"@media\s+(?:only\s+)?(?:all|screen)")
 _SUSPECT = re.compile(
-    r";\s*(?:display\s*:\s*n|visibility|opacity|overflow|position|/\*|font(?:-size)?\s*:\s*(?:[0-6](?![\d.]|r?em)|0?\.[0-3]|[0-6]\.\d+p|[0-3]?\d%)"
-    r"|color\s*:\s*(?:#?[c-f].[c-f]|#?[c-f]{3}\b|rgb\( *2|rgba|[a-z]*white|snow|ivory|mint|azure|transparent)"
-    r"|background(?:-color)?\s*:\s*(?!#?[ef].[ef].[ef]|#?[ef]{3}\b|white|transparent|none|url|\s))"
+    r""";\s*(?: display \s*:\s* n | visibility | opacity | overflow | position
+    | font(?:-size)? \s*:\s* (?=[\d.+]) \+?0*
+        (?: (?:[0-6](?:\.\d*)?)? (?:p[xt]|[\s;/!]|$) | r?em | \.[0-3] | [0-3]?\d?% )
+    | color \s*:\s*
+        (?: \#?[c-f].[c-f] | rgb\(\s*2 | rgba | [a-z]*white | snow | ivory | mint | azure | trans | none )
+    | background(?:-color)? \s*:\s*
+        (?! \s | \#?[ef].[ef].[ef] | \#?[ef]{3}\b | white | trans | none | url ) )""",
+    re.VERBOSE,
 )
 _DOUBT = "?"  # in front of a declaration that may or may not apply
 
@@ -63,12 +69,12 @@ _PLAIN = Look()
 @lru_cache(maxsize=1024)
 def may_hide(declarations: str) -> bool:
     """A quick screen: unless this is true, these declarations leave a usual look usual."""
-    return _SUSPECT.search(";" + declarations.lower()) is not None
+    return "/*" in declarations or _SUSPECT.search(";" + declarations.lower()) is not None
 
 
 def inside(look: Look, declarations: str) -> Look | None:
     """The look within an element that has these declarations, or None if nothing in it can show."""
-    if len(declarations) > MAX_STYLE:
+    if len(declarations) > MAX_STYLE or "\\" in declarations:  # an escape could spell anything
         return _PLAIN
     return _inside(look, _parse(declarations)) if declarations else look
 
@@ -84,6 +90,7 @@ def _inside(look: Look, meanings: tuple[_Meaning, ...]) -> Look | None:
     size = -size * look.size if size < 0 else size
     colour, background = get("color", look.colour), get("background", look.background)
     background = look.background if background == _TRANSPARENT else background
+    background = _UNKNOWN if get("image") else background
     invisible = get("visibility", look.invisible)
     stands_out, dark_on_light = _compare(colour, background)
     legible = size > _SMALLEST and not invisible and stands_out
@@ -102,16 +109,18 @@ def _compare(colour: Colour, background: Colour) -> tuple[bool, bool]:
 
 @lru_cache(maxsize=1024)
 def _parse(declarations: str) -> tuple[_Meaning, ...]:
-    if "/*" in declarations:
-        declarations = _COMMENT.sub("", declarations)
-    return tuple(filter(None, map(_meaning, _DECLARATION.findall(";" + declarations.lower()))))
+    return tuple(
+        filter(None, map(_meaning, _DECLARATION.findall(";" + _INERT.sub("", declarations.lower()))))
+    )
 
 
 @lru_cache(maxsize=1024)
 def _meaning(declaration: tuple[str, str, str]) -> _Meaning | None:
     doubtful, name, value = declaration
     value, important, _ = value.partition("!")
-    if value.strip() in ("", "inherit") or (name == "background-image" and "(" not in value):
+    if name.startswith("background") and ("url" in value or "gradient" in value):
+        return bool(important), "image", True
+    if value.strip() in ("", "inherit") or name == "background-image":
         return None
     meaning = _PROPERTIES[name](value.strip())
     if doubtful:  # it may reveal text, but not hide it
@@ -211,7 +220,7 @@ def _selector(name: str) -> str:
 def _rules(text: str) -> Iterator[tuple[str, str, bool]]:
     """Selectors, declarations, and whether the rule holds on every screen."""
     certain = [True]
-    for piece in _COMMENT.sub("", text).replace("<!--", "").replace("-->", "").lower().split("}"):
+    for piece in _INERT.sub("", text.lower()).replace("<!--", "").replace("-->", "").split("}"):
         *heads, declarations = piece.split("{")
         if not heads:
             del certain[max(len(certain) - 1, 1) :]

@@ -3,6 +3,7 @@
 import binascii
 import codecs
 import re
+from contextlib import suppress
 from functools import lru_cache
 
 import webencodings
@@ -36,10 +37,10 @@ def to_text(data: bytes, label: str) -> str:
         codec = "utf-16"
     elif codec == "cp1252":
         # No label, a misspelt one, or the "us-ascii" and "iso-8859-1" that programs write by default.
-        try:
-            return codecs.utf_8_decode(data)[0]  # not final, so a cut in the last character is no error
-        except UnicodeDecodeError:
-            pass
+        with suppress(UnicodeDecodeError):
+            text, used = codecs.utf_8_decode(data)
+            if used == len(data) or not text.isascii():  # UTF-8, though perhaps cut in its last character
+                return text
     text = data.decode(codec, "replace")
     # UTF-7 can spell lone surrogates, which nothing downstream could encode.
     return text.encode(errors="replace").decode() if codec == "utf_7" else text

@@ -78,19 +78,23 @@ class Browser:
         document = turbohtml.parse(html, positions=False)
         unshown = list(document.iter_elements(_UNSHOWN))
         self._sheet = css.Sheet(" ".join([element.text for element in unshown if element.tag == "style"]))
-        for node in *unshown, *document.xpath("//comment()|//processing-instruction()"):
+        comments: Any = document.xpath("//comment()|//processing-instruction()")
+        for node in *unshown, *comments:
             node.extract()
-        if self._remove_hidden(document) > _LONG_PREVIEW:
+        hidden = self._remove_hidden(document)
+        if sum(map(len, hidden)) > _LONG_PREVIEW:
             self.hints["concealed"] = None
         self._collect_links(document)
         # With the inline tags gone and their text joined up, each remaining break is a break between words.
         document.strip_tags(_INLINE)
         if document.root is not None:
             document.root.normalize()
-        return " ".join(document.strings)
+        text = " ".join(document.strings)
+        # Nobody sends a blank page: if nothing seems to show, some reader shows what we took for hidden.
+        return text if text.strip() or document.select("img") else " ".join(hidden[::-1])
 
-    def _remove_hidden(self, document: turbohtml.Document) -> int:
-        """Take out the text that cannot be seen, and return its length.
+    def _remove_hidden(self, document: turbohtml.Document) -> list[str]:
+        """Take out the text that cannot be seen, and return it.
 
         Only an element whose own style departs from dark, readable type on a light ground can start hiding
         text, so the rest of the tree is never visited.
@@ -119,7 +123,7 @@ class Browser:
                         hidden.append(child)
         for node in hidden:
             node.extract()
-        return sum(len(node.text.strip()) for node in hidden)
+        return [node.text.strip() for node in hidden]
 
     def _suspects(self, document: turbohtml.Document) -> Iterator[Element]:
         for name, declaration in _HIDING.items():

@@ -28,7 +28,7 @@ _FIRST_FIELD = re.compile(rb"%s[ \t]{0,200}:" % _NAME)
 # As in Postfix, the first line that is neither a field nor a continuation ends the header, empty or not.
 _HEADER_END = re.compile(rb"\n(?![ \t]|%s[ \t]{0,200}:)" % _NAME)
 _FIELD_END = re.compile(rb"\n(?![ \t])")
-_ENVELOPE_LINE = re.compile(rb">?From (?![ \t]*:).*\n")
+_ENVELOPE_LINE = re.compile(rb">?From (?![ \t]*:)[^\r\n]*\r?\n")
 _ESSENTIAL = (b"from", b"subject", b"content-type", b"content-transfer-encoding", b"content-disposition")
 
 _MEDIA_TYPE = re.compile(rb"[\w.+-]{1,100}/[\w.+-]{1,100}")

@@ -56,7 +56,7 @@ class _Reader:
         if kind == "multipart/alternative" and parts:
             # HTML is shown in preference to plain text. Readers differ over equals, so those are all read.
             before = self.length, len(self.browser.links)
-            for _, equals in groupby(sorted(reversed(parts), key=_rank), _rank):
+            for _, equals in groupby(sorted(parts[::-1], key=_rank), _rank):
                 for choice in equals:
                     self.show(choice, inline)
                 if (self.length, len(self.browser.links)) != before:

@@ -1,6 +1,5 @@
 """Put a verdict on a message, and recognise the message again after it was stamped, delivered and stored."""
 
-import base64
 import hashlib
 import re
 from collections.abc import Collection, Sequence
@@ -42,7 +41,7 @@ def stamp(
 
     added = [f"{name}: {' '.join(value.splitlines())}{newline}" for name, value in headers]
     if subject_tag and not message.header("subject").startswith(subject_tag.strip()):
-        tag = _encoded(subject_tag.strip())
+        tag = subject_tag.strip()
         if b"subject" in message.first and (subject := _SUBJECT.search(block.lower())):
             block = b"%s%s %s" % (block[: subject.end()], tag.encode(), block[subject.end() :])
         else:
@@ -50,12 +49,6 @@ def stamp(
     if added and block.startswith((b"\n ", b"\n\t")):
         added.append(newline)  # this line is body text, and must not become a continuation of our last header
     return [raw[:start] + "".join(added).encode(errors="replace") + block[1:], memoryview(raw)[stop:]]
-
-
-def _encoded(tag: str) -> str:
-    if tag.isascii() and tag.isprintable():
-        return tag
-    return f"=?utf-8?b?{base64.b64encode(f'{tag} '.encode()).decode()}?="
 
 
 @lru_cache(maxsize=16)

@@ -1,4 +1,4 @@
-"""Other filters, run on loopback with nothing but their Bayes classifiers, for the benchmarks to compare with.
+"""Other filters, run on loopback with nothing but their Bayes classifiers, for comparison.
 
 Each is a context manager with `score(raw)`, which is positive for spam, and `learn(raw, spam)`. Each starts
 empty and scores from its first example on. A peer that fails raises: a silent default would flatter us.
@@ -38,7 +38,9 @@ class Peer(ExitStack):
         raise NotImplementedError
 
     def serve(self, command, *ports):
-        process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=self.folder)
+        process = subprocess.Popen(
+            command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, cwd=self.folder
+        )
         self.callback(process.wait)
         self.callback(process.terminate)
         self.processes.append(process)
@@ -81,7 +83,9 @@ class Rspamd(Peer):
 
     def start(self):
         self.scan_port, self.milter_port, self.control_port, redis_port = (free_port() for _ in range(4))
-        self.serve(["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""], redis_port)
+        self.serve(
+            ["redis-server", "--bind", "127.0.0.1", "--port", str(redis_port), "--save", ""], redis_port
+        )
         # rspamd insists on a name server. This one never answers, and no rule is loaded that would ask.
         resolver = self.enter_context(socket.socket(type=socket.SOCK_DGRAM))
         resolver.bind(("127.0.0.1", 0))
@@ -105,12 +109,13 @@ class Rspamd(Peer):
             "allow_raw_input": True,
             "words_decay": 600,
         }
+        symbols = {"BAYES_SPAM": {"weight": 5}, "BAYES_HAM": {"weight": -5}}
         return f"""
             options {json.dumps(options)}
             logging {{ type = "console"; level = "error"; }}
             redis {{ servers = "{redis}"; }}
             actions {{ add_header = 3; reject = 1000; }}
-            group "statistics" {{ symbols {json.dumps({"BAYES_SPAM": {"weight": 5}, "BAYES_HAM": {"weight": -5}})} }}
+            group "statistics" {{ symbols {json.dumps(symbols)} }}
             classifier "bayes" {{
                 backend = "redis"; servers = "{redis}"; new_schema = true;
                 min_learns = 1; min_tokens = 1;

@@ -11,7 +11,9 @@ def fill(unit, size):
 
 
 def nested(levels, body):
-    opening = b"".join(b"Content-Type: multipart/mixed; boundary=b%d.\n\n--b%d.\n" % (n, n) for n in range(levels))
+    opening = b"".join(
+        b"Content-Type: multipart/mixed; boundary=b%d.\n\n--b%d.\n" % (n, n) for n in range(levels)
+    )
     return opening + b"\n" + body + b"".join(b"\n--b%d.--" % n for n in reversed(range(levels)))
 
 
@@ -30,14 +32,20 @@ PADDED = {
     "encoded words": lambda n: b"Subject: " + fill(b"=?utf-8?q?a?= =?", n) + b"\n\n" + TEXT,
     "forged verdicts": lambda n: fill(b"X-Spam-Flag: NO\n", n) + b"\n" + TEXT,
     "carriage returns": lambda n: b"Subject: a" + fill(b"\r", n) + b"b\n\n" + TEXT,
-    "semicolons": lambda n: b"Content-Type: multipart/mixed" + fill(b";", n) + b"boundary=b\n\n--b\n\n" + TEXT,
+    "semicolons": lambda n: (
+        b"Content-Type: multipart/mixed" + fill(b";", n) + b"boundary=b\n\n--b\n\n" + TEXT
+    ),
     "parameters": lambda n: b"Content-Type: text/plain" + fill(b';a="', n) + b";charset=x\n\n" + TEXT,
     "empty parts": lambda n: MIXED + fill(b"--b\n\n", n) + b"--b\n\n" + TEXT,
     "typed empty parts": lambda n: MIXED + fill(b"--b\nContent-Type: text/html\n\n", n) + b"--b\n\n" + TEXT,
     "near boundaries": lambda n: MIXED + b"--b\n\n" + fill(b"--b-\n", n) + b"--b\n\n" + TEXT,
     "parts full of headers": lambda n: MIXED + fill(b"--b\n" + b"a:\n" * 999 + b"\n", n) + b"--b\n\n" + TEXT,
-    "parts full of tags": lambda n: MIXED + fill(b"--b\n" + HTML + b"<p>" * 5000 + b"\n", n) + b"--b\n\n" + TEXT,
-    "attachment": lambda n: MIXED + b"--b\nContent-Type: image/png\n\n" + fill(b"AAAA\n", n) + b"--b\n\n" + TEXT,
+    "parts full of tags": lambda n: (
+        MIXED + fill(b"--b\n" + HTML + b"<p>" * 5000 + b"\n", n) + b"--b\n\n" + TEXT
+    ),
+    "attachment": lambda n: (
+        MIXED + b"--b\nContent-Type: image/png\n\n" + fill(b"AAAA\n", n) + b"--b\n\n" + TEXT
+    ),
     "nested parts": lambda n: nested(10_000, fill(b"\n", n) + TEXT),
     "nested messages": lambda n: b"Content-Type: message/rfc822\n\n" * 10_000 + fill(b"\n", n) + TEXT,
     "base64 padding": lambda n: b"Content-Transfer-Encoding: base64\n\n" + fill(b"IA==", n) + b"IGphY2twb3Qg",
@@ -50,10 +58,19 @@ PADDED = {
     "nested tables": lambda n: HTML + fill(b"<table><tr><td>", n) + TEXT,
     "reopened tags": lambda n: HTML + b"<p>" + numbered(b"<b id=%d>", 500) + fill(b"<p> ", n) + TEXT,
     "reopened styles": lambda n: HTML + b'<p><b style="' + fill(b"top:0;", n) + b'">' + b"<p> " * 9000 + TEXT,
-    "reopened links": lambda n: HTML + b"<style>.a{opacity:0}</style><p><a href=%s class=%s>" % ((b"x" * (n // 10),) * 2) + b"<p> " * 9000 + TEXT,
+    "reopened links": lambda n: (
+        HTML
+        + b"<style>.a{opacity:0}</style><p><a href=%s class=%s>" % ((b"x" * (n // 10),) * 2)
+        + b"<p> " * 9000
+        + TEXT
+    ),
     "attributes": lambda n: HTML + b"<p " + numbered(b"a%d ", n // 9) + b">" + TEXT,
     "comments": lambda n: HTML + fill(b"<!-- meeting -->", n) + TEXT,
     "entities": lambda n: HTML + fill(b"<p>&nbsp;&zwnj;</p>", n) + TEXT,
-    "hidden text": lambda n: HTML + b"<div hidden>" * 400 + fill(b"meeting ", min(n, 6_000_000)) + b"</div>" * 400 + TEXT,
-    "style rules": lambda n: HTML + b"<style>" + fill(b"p,p,.a{top:0}", n) + b"</style>" + b"<p>" * 9000 + TEXT,
+    "hidden text": lambda n: (
+        HTML + b"<div hidden>" * 400 + fill(b"meeting ", min(n, 6_000_000)) + b"</div>" * 400 + TEXT
+    ),
+    "style rules": lambda n: (
+        HTML + b"<style>" + fill(b"p,p,.a{top:0}", n) + b"</style>" + b"<p>" * 9000 + TEXT
+    ),
 }

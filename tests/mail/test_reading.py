@@ -1,0 +1,202 @@
+import random
+
+import pytest
+
+from nbfilter.mail import Message, address, css, identity, read, stamp
+from nbfilter.mail.reading import MAX_MARKUP, MAX_TEXT
+from tests.mail.hostile import HTML, PADDED
+
+
+def shown(html):
+    return read(Message(HTML + html.encode())).body.split()
+
+
+def multipart(kind, *parts):
+    body = "".join(f"--{kind}\n{part}\n" for part in parts)
+    return f"Content-Type: multipart/{kind}; boundary={kind}\n\n{body}--{kind}--"
+
+
+def reading(text):
+    return read(Message(text.encode()))
+
+
+@pytest.mark.parametrize(
+    "html",
+    [
+        "che<!-- x -->ap pi<b>l</b><invented>ls",
+        "<table><td>cheap<td>pills",
+        "<font><div>cheap</div>pills</font>",
+        "cheap<br>p&#105;lls",
+        "<title>a</title><style>b{}</style><script>c</script>cheap <template>d</template>pills",
+        "<html><body>cheap</body></html> pills",
+        "<table><tr><td>" * 300 + "cheap pills",
+        "che<div hidden>x</div>ap pills",
+    ],
+)
+def test_words_are_as_displayed(html):
+    assert shown(html) == ["cheap", "pills"]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        "<div hidden>",
+        '<div style="DISPLAY : None !important;display:block">',
+        '<div style="display:/**/none">',
+        '<div style="visibility:hidden">',
+        '<div style="opacity:0">',
+        '<div style="font-size:0">',
+        '<div style="font-size:1px"><span style="font-size:120%">',
+        '<div style="font:0/0 a">',
+        '<div style="max-height:0;overflow:hidden">',
+        '<div style="position:absolute;left:-9999px">',
+        '<div style="color:transparent">',
+        '<div style="color:#fefefe">',
+        '<div style="color:rgb(255, 255, 255)"><b>',
+        "<div><font color=white>",
+        '<div style="background:#000">',
+        '<div style="color:red"><p style="background-color:#f00">',
+        '<div style="color:#fff;background:navy"><p style="background:white">',
+        "<div><table bgcolor=336699><tr><td><font color=#336699>",
+        "<style>.x, .y{display:none}</style><div class='a Y'>",
+        "<style><!-- #x{font-size:0} --></style><div id=x>",
+        "<style>@media screen{div.x{color:#fff}}</style><div class=x>",
+        "<style>i{display:none}</style><div><i>",
+    ],
+)
+def test_hidden_text_is_not_read(opening):
+    assert shown(f"cheap pills {opening}meeting agenda") == ["cheap", "pills"]
+
+
+@pytest.mark.parametrize(
+    "opening",
+    [
+        '<div style="font-size:0"><p style="font-size:14px">',
+        '<div style="font-size:0"><p style="font-size:large">',
+        '<div style="font-size:0"><font size=3>',
+        '<style>.x{font-size:14px}</style><div style="font-size:0"><p class=x>',
+        '<div style="visibility:hidden"><p style="visibility:visible">',
+        '<div style="display:none;display:block">',
+        '<p style="display:none">meeting<p>',
+        '<div style="height:0">',
+        '<div style="line-height:0;font-size:0.8em;margin:0">',
+        '<div style="background:#036"><p style="color:#fff">',
+        '<div style="background:url(a.png)"><p style="color:#fff">',
+        '<div style="background-image:url(a.png);background-color:#fff;color:#fff">',
+        '<div style="background:url(a;display:none;)">',
+        "<div style=\"font-family:'a;display:none;'\">",
+        '<div style="display:none;displ\\61y:block">',
+        "<body background=a.png text=white>",
+        "<font color=white><a href=x>",
+        "<style>.x{display:none}</style><div class=x style='display:block'>",
+        "<style>.x{display:none} #y{display:block}</style><div class=x id=y>",
+        "<style>.x{display:none} body > .x{display:block}</style><div class=x>",
+        "<style>@media (max-width:600px){.x{display:none}}</style><div class=x>",
+        "<style>@media (color){.x{display:block!important}}</style><div class=x style='display:none'>",
+        "<style>.other .x{display:none}</style><div class=x>",
+        "<style>td .x{background:#000}</style><div class=x style='color:#fff'>",
+    ],
+)
+def test_text_that_may_show_is_read(opening):
+    assert shown(f"{opening}cheap pills<img>") == ["cheap", "pills"]
+
+
+def test_a_page_that_seems_blank_is_read_after_all():
+    assert shown("<p hidden>cheap<p hidden>pills") == ["cheap", "pills"]
+
+
+def test_the_quick_screen_passes_every_style_that_hides():
+    values = (
+        "none hidden collapse 0 .0 0.01 1px 1.5pt 2px .1em 10% 0rem absolute -9999px #fff #EEF f5f5f5 #000"
+    )
+    values += " white snow azure black navy transparent rgb(250,250,250) rgba(0,0,0,0) rgb(0,0,0) 00px +0"
+    declarations = [f"{name}: {value}" for name in css._PROPERTIES for value in values.split()]
+    hiding = [d for d in declarations if not ((look := css.inside(css.Look(), d)) and look.legible)]
+    assert len(hiding) > 40
+    assert [d for d in hiding if not css.may_hide(d)] == []
+
+
+def test_a_newsletter_keeps_its_text_and_is_not_marked():
+    page = reading(
+        'Content-Type: text/html\n\n<div style="display:none">This week: our preview line</div>'
+        '<table><tr><td style="font-size:0"><div style="font-size:13px">Minutes of the meeting</div>'
+    )
+    assert page.body.split() == ["Minutes", "of", "the", "meeting"]
+    assert "concealed" not in page.markup
+
+
+def test_markup_holds_what_is_shown():
+    html = "<a href=//shown.example><img src=logo.png></a><a href=//empty.example></a>"
+    html += f"<p hidden><a href=//hidden.example>{'agenda ' * 100}</a>"
+    attachment = 'Content-Type: application/pdf; name="bill.pdf"\n\n%PDF'
+    page = reading(multipart("mixed", "Content-Type: text/html\n\n" + html, attachment))
+    assert not page.body
+    assert page.markup.split() == [
+        *("multipart/mixed", "text/html", "application/pdf", "bill.pdf"),
+        *("concealed", "//shown.example", "logo.png"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("html", "words"), [("cheap pills", ["cheap", "pills"]), ("<img src=offer.png>", []), ("<p>", ["agenda"])]
+)
+def test_the_html_alternative_is_read_unless_it_shows_nothing(html, words):
+    parts = "\nagenda", multipart("related", "Content-Type: text/html\n\n" + html)
+    assert reading(multipart("alternative", *parts)).body.split() == words
+    assert reading(multipart("alternative", *reversed(parts))).body.split() == words
+
+
+def test_attached_text_and_messages_follow_what_is_displayed():
+    text = multipart(
+        "mixed",
+        "Content-Disposition: attachment\n\nnotes",
+        "Content-Type: message/rfc822\n\nSubject: [SPAM] inner\nContent-Type: text/html\n\n<p>offer",
+        "\nhello",
+    )
+    assert reading(text).body.split() == ["hello", "notes", "inner", "offer"]
+
+
+def test_a_subject_tag_is_not_read():
+    assert reading("Subject: ***SPAM*** hello\n\n").subject == "hello"
+
+
+def test_a_long_text_keeps_both_ends_whatever_its_line_ends():
+    text = "\nfirst\n" + "".join(f"line {n}\n\n" for n in range(5000)) + "last\n"
+    body = reading(text).body
+    assert len(body) == MAX_TEXT
+    assert body.startswith("first ") and body.endswith(" last")
+    assert reading(text.replace("\n", "\r\n")).body == body
+
+
+@pytest.mark.parametrize("name", PADDED)
+def test_padding_does_not_push_the_text_out_of_view(name):
+    assert "jackpot" in read(Message(PADDED[name](1 << 20))).body
+
+
+FRAGMENTS = [
+    b"\n", b"\r\n", b"\r", b"\n\n", b" ", b"\x00", b"\xff\xfe", b"\xed\xa0\x80", b"\x1b$B", b'"', b";", b"=",
+    b"=\n", b"\nSubject: ", b"\nFrom: <", b"=?utf-8?b?", b"=?utf-7?q?+2AA", b"?=", b"\nContent-Type: ",
+    b"text/html", b"multipart/alternative;boundary=b", b"message/rfc822", b"\n--b\n", b"\n--b--",
+    b";name*0*=x''%", b"QUJD", b";charset=", b";charset*=''", b"utf-16", b"iso-2022-jp", b"iso-2022-kr",
+    b"hz-gb-2312", b"~{", b"\x1b$)C\x0e", b"\nContent-Transfer-Encoding: ", b"base64", b"quoted-printable",
+    b"<style>", b"</style>", b"{", b"}", b".", b"@media ", b"a,", b"*", b"#", b"<p style=", b"<html hidden>",
+    b"<svg>", b"<frameset>", b"<select>", b"<?x>", b"<a href=", b"<font color=", b"<p class=a>", b"<table>",
+    b"<!--", b">", b"&#xd800;", b"&#", b"<template>", b"display:none", b"font-size:", b"color:",
+    b"rgba(0,0,0,", b"0", b"1e9", b")", b"!", b"word", b"<meta charset=",
+]  # fmt: skip
+
+
+def test_no_input_raises():
+    chance = random.Random(1)
+    openings = b"", b"Subject: ", b"Content-Type: ", HTML, HTML + b"<style>", multipart("mixed").encode()[:-9]
+    for _ in range(20_000):
+        message = Message(
+            chance.choice(openings) + b"".join(chance.choices(FRAGMENTS, k=chance.randint(0, 40)))
+        )
+        page = read(message)
+        assert len(page.body) <= MAX_TEXT and len(page.markup) <= MAX_MARKUP
+        "".join(
+            [*page, address(message.header("from")), *(p.filename + p.text() for p in message.walk())]
+        ).encode()
+        stamped = b"".join(stamp(message, [("X-Spam-Flag", "NO")], {"x-spam-flag"}))
+        assert identity(Message(stamped)) == identity(message)
