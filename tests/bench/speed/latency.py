@@ -1,0 +1,81 @@
+"""How long mail waits in the proxy, and how soon a report reaches another node."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+
+from tests.bench.speed.front_ends import kept_connection, relay
+from tests.bench.speed.rig import MB, Node, at_most, duration, share_out, with_attachment
+from tests.harness import samples
+from tests.harness.adapters import exchange, spamd_request
+from tests.harness.upstream import Dialogue, stuffed
+
+SECONDS = 5
+CONNECTIONS = 32
+REPORTS = 200
+
+
+def waits(port, wires, rate, **expected):
+    """Milliseconds from when each message was due to its reply, so that a stall counts for all it delays."""
+    start = time.perf_counter() + 0.3
+
+    def client(numbers):
+        found = []
+        with Dialogue(port) as dialogue:
+            for number in numbers:
+                due = start + number / rate
+                time.sleep(max(0, due - time.perf_counter()))
+                relay(dialogue, wires[number % len(wires)], **expected)
+                found.append(1000 * (time.perf_counter() - due))
+        return found
+
+    return np.concatenate(share_out(client, range(int(SECONDS * rate)), CONNECTIONS))
+
+
+def added(rig):
+    """Half load is half of what this machine carries while it also runs the load generator and the sink."""
+    wires, large = [*map(stuffed, rig.scanned())], stuffed(with_attachment(25 * MB))
+    folder, done = rig.everything, threading.Event()
+    with rig.serving() as node, ThreadPoolExecutor() as background:
+        rate = 3 * len(wires) / duration(share_out, partial(kept_connection, node.port()), wires * 3, 8) / 2
+        direct = np.median(waits(rig.sink, wires, rate, expected="250 2.0.0 Ok"))
+
+        def measure(name):
+            median, p99 = np.percentile(waits(node.port(), wires, rate) - direct, [50, 99])
+            return at_most(name, p99, 10, " ms", f"median {median:.2f}, {rate:,.0f}/s")
+
+        def large_every_second():
+            while not done.wait(1):
+                kept_connection(node.port(), [large])
+
+        yield measure("Added latency at half load, p99")
+        disturbances = [background.submit(large_every_second)]
+        try:
+            yield measure("  with a 25 MB message each second")
+            disturbances.append(background.submit(node.learn, folder))
+            time.sleep(1)  # its start-up
+            yield measure("  and with train running too")
+        finally:
+            done.set()
+        for disturbance in disturbances:
+            disturbance.result()
+
+
+def report(rig):
+    """From sending a report to one node until another's verdict on that message changes."""
+    with rig.serving() as first, Node(rig, redis={"url": first.redis_url}) as second:
+
+        def spread(number):
+            raw, user = samples.stranger(number), f"user{number}@example.org"
+            tell = spamd_request("TELL", raw, Message_class="spam", Set="local", User=user)
+            assert b"DidSet" in exchange(first.port("spamd"), tell)
+            deadline = time.monotonic() + 10
+            while b"PERSONAL" not in exchange(second.port("spamd"), spamd_request("SYMBOLS", raw, User=user)):
+                assert time.monotonic() < deadline, "the report never came"
+                time.sleep(0.001)
+
+        median, p99 = np.percentile([1000 * duration(spread, number) for number in range(REPORTS)], [50, 99])
+    yield at_most("A report visible on another node, p99", p99, 100, " ms", f"median {median:.1f}")
