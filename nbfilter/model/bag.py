@@ -10,11 +10,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# Places below TEXT name short fields; TEXT and those above it are successive stretches of running text.
-TEXT = 8
-PLACES = 256
-STRETCH = 16  # words
-MAX_OCCURRENCES = 255
+STRETCH = 16  # words of running text to a place
+MAX_OCCURRENCES = 255  # what the stored form can hold
+
+
+class Place:
+    """Where in a document a token stands. The text takes TEXT and the places after it, a stretch to each."""
+
+    META, ROUTE, MARKUP, TITLE, TEXT = range(5)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,8 +29,8 @@ class Bag:
     places: NDArray[np.uint8]
 
     @classmethod
-    def collect(cls, keys: NDArray[np.uint64]) -> Bag:
-        """Build a bag from one `id << 32 | place` per occurrence, in any order. Sorts `keys`."""
+    def collect(cls, keys: NDArray[np.uint64], most: int) -> Bag:
+        """Build a bag from one `id << 32 | place` per occurrence, counting up to `most`. Sorts `keys`."""
         keys.sort()
         ids = (keys >> 32).astype(np.uint32)
         edges = np.empty(len(ids) + 1, np.bool_)
@@ -35,7 +38,7 @@ class Bag:
         np.not_equal(ids[1:], ids[:-1], out=edges[1:-1])
         bounds = edges.nonzero()[0]
         first = bounds[:-1]
-        return cls(ids.take(first), bounds[1:] - first, keys.take(first).astype(np.uint8))
+        return cls(ids.take(first), np.minimum(bounds[1:] - first, most), keys.take(first).astype(np.uint8))
 
     def to_bytes(self) -> bytes:
         """All ids (4 bytes each, little-endian), then all occurrences, then all places (1 byte each)."""

@@ -6,15 +6,17 @@ Defined for every code point, lone surrogates included.
 from __future__ import annotations
 
 import hashlib
+import re
 import unicodedata
 
 import numpy as np
 from numpy.typing import NDArray
 
-# Roles. Zero is kept for "not looked up yet".
-INVISIBLE, GAP, LETTER, SOLO = 1, 2, 3, 4
+# A word is a run of characters with the same role, or one SOLO character. The role of an ASCII sign is its
+# own code, so "!!!" is a word and "?!" is two.
+UNSEEN, INVISIBLE, GAP, LETTER, SOLO = range(5)
 
-# Scripts written without spaces, or with endings glued on: each character is a word.
+# Scripts written without spaces, or with endings glued on.
 _UNSPACED = (
     (0x0E00, 0x0EFF),  # Thai, Lao
     (0x1000, 0x109F),  # Myanmar
@@ -23,50 +25,64 @@ _UNSPACED = (
     (0xAC00, 0xD7AF),  # Hangul
     (0x20000, 0x3FFFF),  # rare Han
 )
-_SIGNS = "!$%"
-# Letters and marks that draw nothing, beside the format characters: joiner, fillers, variation selectors.
+# What draws nothing, beside the format characters: a joiner, fillers and variation selectors.
 _BLANK = {0x034F, 0x115F, 0x1160, 0x17B4, 0x17B5, 0x3164, 0xFFA0, *range(0x180B, 0x1810)}
 _BLANK |= {*range(0xFE00, 0xFE10), *range(0xE0100, 0xE01F0)}
-_ACCENTS = {*range(0x0300, 0x0370), *range(0x20D0, 0x2100)}
+_ACCENTS = {*range(0x0300, 0x0370), *range(0x1AB0, 0x1B00), *range(0x1DC0, 0x1E00), *range(0x20D0, 0x2100)}
 
-# In lower case, after whichever case looks Latin: Cyrillic, Greek, Armenian, then Latin variants.
-LOOK_ALIKES = str.maketrans(
-    "авсԁеһніјкӏморԛѕтԝхуү" "αβϲεηικμνορτυχζ" "օսո" "ıȷɑɡɩᴀʙᴄᴅᴇꜰɢʜɪᴊᴋʟᴍɴᴏᴘʀꜱᴛᴜᴠᴡʏᴢ",
-    "abcdehhijklmopqstwxyy" "abcehikmvoptuxz" "oun" "ijagiabcdefghijklmnoprstuvwyz",
+# Cyrillic, Greek and Armenian. A capital is listed only where it imitates another letter than its small form.
+_LOOK_ALIKES = str.maketrans(
+    "авсԁеԍһніјкӏмпорԛгѕтѵԝхуү" "αβϲϹεΗηικμΝνορτΥυωχγζ" "հոօսց" "ɑɩ",
+    "abcdeghhijklmnopqrstvwxyy" "abccehnikmnvoptyuwxyz" "hnoug" "ai",
 )  # fmt: skip
+_LATIN_NAME = re.compile(r"LATIN (?:\w+ )?LETTER (?:SMALL CAPITAL |DOTLESS |SCRIPT )?([A-Z])(?: WITH .*)?$")
 
 
-def plain(character: str) -> str:
-    """Lower case, without width or typeface; empty for a character that draws nothing."""
+def _plain(character: str) -> str:
+    """Without width or typeface; empty for a character that draws nothing."""
     if ord(character) in _BLANK or unicodedata.category(character) == "Cf":
         return ""
     normal = unicodedata.normalize("NFKC", character)
-    return (normal if len(normal) == 1 else character).lower()[0]
+    return normal if len(normal) == 1 else character
 
 
 def fold(character: str) -> str:
-    """One letter for all that a reader would take for it: `plain`, less accents and look-alikes."""
-    character = plain(character)
+    """One character for all that a reader would take for it; empty if a reader would skip it."""
+    character = _plain(character.translate(_LOOK_ALIKES))
     if not character or ord(character) in _ACCENTS:
         return ""
+    if latin := _LATIN_NAME.search(unicodedata.name(character, "")):
+        return latin[1].lower()
     base, *marks = unicodedata.normalize("NFD", character)
-    return (base if _ACCENTS.issuperset(map(ord, marks)) else character).translate(LOOK_ALIKES)
+    bare = base if _ACCENTS.issuperset(map(ord, marks)) else character
+    return bare.translate(_LOOK_ALIKES).lower().translate(_LOOK_ALIKES)
+
+
+def spell(word: str) -> str:
+    """A word for people to read: in its own script and accents, unless it is Latin in disguise."""
+    if word.isascii():
+        return word.lower()
+    shown = "".join(map(_plain, word)).lower()
+    disguised = re.search("[a-z]", shown) and shown != shown.translate(_LOOK_ALIKES)
+    return "".join(map(fold, word)) if disguised else shown
 
 
 def role(folded: str) -> int:
     if not folded:
         return INVISIBLE
-    category = unicodedata.category(folded)
-    if category[0] in "LMN":
+    category = unicodedata.category(folded)[0]
+    if category in "LMN":
         return SOLO if any(low <= ord(folded) <= high for low, high in _UNSPACED) else LETTER
-    return SOLO if folded in _SIGNS or category in ("Sc", "So") else GAP
+    if category in "PS" and folded != "\N{BRAILLE PATTERN BLANK}":
+        return ord(folded) if folded.isascii() else SOLO
+    return GAP
 
 
 class Alphabet:
-    """Maps each character to 64 secret bits, the same for those that fold alike, with its role lowest.
+    """Gives each character a secret value, the same for those that fold alike, with its role in the low byte.
 
-    Filled on first sight of a character, as filling all of Unicode takes seconds. Threads may race to
-    write an entry: they write the same value.
+    Filled on first sight of a character, as all of Unicode would take seconds. Threads may race to write an
+    entry: they write the same value.
     """
 
     def __init__(self, key: bytes) -> None:
@@ -74,6 +90,7 @@ class Alphabet:
         self._values = np.zeros(0x110000, np.uint64)
 
     def secret(self, name: str) -> int:
+        """64 bits that cannot be told without the key."""
         data = name.encode("utf-8", "surrogatepass")
         return int.from_bytes(hashlib.blake2b(data, digest_size=8, key=self._key).digest(), "little")
 
@@ -83,8 +100,8 @@ class Alphabet:
         while True:
             values = self._values.take(points)
             roles = values.astype(np.uint8)
-            if 0 not in roles.tobytes():
+            if UNSEEN not in roles.tobytes():
                 return values, roles
-            for point in set(points[roles == 0].tolist()):
+            for point in set(points[roles == UNSEEN].tolist()):
                 folded = fold(chr(point))
                 self._values[point] = self.secret(folded) & ~0xFF | role(folded)

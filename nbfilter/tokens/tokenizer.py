@@ -1,77 +1,151 @@
-"""Turn a message into token ids, with no per-word Python. Never raises on any message."""
+"""Turn a message into token ids: all its fields in one pass of numpy, with no Python per word.
+
+No message raises, and the work is bounded by the limits of the reader and of this file. The ids are a stored
+format: a change here that gives an existing token another id voids every ledger.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.mail import Message
-from nbfilter.model.bag import MAX_OCCURRENCES, PLACES, STRETCH, TEXT, Bag
-from nbfilter.tokens.alphabet import INVISIBLE, LETTER, SOLO, Alphabet, plain
-from nbfilter.tokens.fields import HEADERS, passages
+from nbfilter.mail import Message, read, reading
+from nbfilter.model.bag import MAX_OCCURRENCES, STRETCH, Bag, Place
+from nbfilter.tokens import headers
+from nbfilter.tokens.alphabet import GAP, INVISIBLE, SOLO, Alphabet, fold, role, spell
 
-_PLACES = {"subject": 1, "markup": 2, "body": TEXT}
+FIELDS = ("headers", "subject", "body", "markup")
+MAX_LETTERS = 32  # of a word; the rest is ignored
+HEAD_WORDS, TAIL_WORDS = 900, 300  # of a longer body
+
+_MAX_CHARACTERS = headers.MAX_TEXT + 2 * reading.MAX_SUBJECT + reading.MAX_MARKUP + reading.MAX_TEXT + 100
+_PLACES = dict.fromkeys(headers.LABELS, Place.META) | {
+    "received": Place.ROUTE,
+    "markup": Place.MARKUP,
+    "subject": Place.TITLE,
+    "body": Place.TEXT,
+}
+_STRETCHES = np.arange(HEAD_WORDS + TAIL_WORDS, dtype=np.uint64) // STRETCH
+_ID_BITS, _PLACE_BITS = np.array(0xFFFFFFFF << 32, np.uint64), np.array(0xFF, np.uint64)
+
+
+class _Words(NamedTuple):
+    """Word i is text[before[i] + 1 : last[i] + 1], and hashes to hashes[i]."""
+
+    text: str
+    before: NDArray[np.intp]
+    last: NDArray[np.intp]
+    hashes: NDArray[np.uint64]
+    salts: NDArray[np.uint64]  # one for each label, with its place in the low byte
+    loose: int  # this many words at the start form no n-grams
+    body: int  # where the body starts
 
 
 class Tokenizer:
+    """Words, and runs of up to `ngram` words, hashed apart by field. Thread-safe.
+
+    A word's hash is a polynomial in a secret base over its letters' secret values, modulo 2**64; the id is
+    the top half. The known collisions of such polynomials need words far longer than MAX_LETTERS.
+    """
+
     def __init__(self, key: bytes, fields: Sequence[str], ngram: int) -> None:
         self._fields, self._ngram = frozenset(fields), ngram
         self._alphabet = Alphabet(key)
-        base = self._alphabet.secret("base") & ~7 | 5
-        self._powers = np.full(1 << 15, base, np.uint64).cumprod()
-        self._inverses = np.full(1 << 15, pow(base, -1, 1 << 64), np.uint64).cumprod()
-        self._link = np.uint64(self._alphabet.secret("link") | 1)
-        self._salts = {n: self._alphabet.secret("label " + n) for n in [*HEADERS.values(), *_PLACES]}
+        secret = self._alphabet.secret
+        base = secret("base") & ~7 | 5  # such a base has the longest period
+        self._powers = np.full(_MAX_CHARACTERS, base, np.uint64).cumprod()
+        self._inverses = np.full(_MAX_CHARACTERS, pow(base, -1, 1 << 64), np.uint64).cumprod()
+        self._link = np.array(secret("link") & ~7 | 5, np.uint64)
+        self._salts = {label: secret(f"{label}:") & ~0xFF | place for label, place in _PLACES.items()}
 
     def bag(self, message: Message) -> Bag:
-        bag = Bag.collect(self._scan(message)[0])
-        np.minimum(bag.occurrences, MAX_OCCURRENCES, out=bag.occurrences)
-        return bag
+        words = self._words(message)
+        places = words.salts & _PLACE_BITS
+        places[words.body :] += _STRETCHES[: len(places) - words.body]
+        keys = [(hashes & _ID_BITS | places[span])[whole] for span, hashes, whole in self._grams(words)]
+        return Bag.collect(np.concatenate(keys), MAX_OCCURRENCES)
 
     def readable(self, message: Message) -> list[tuple[int, str]]:
-        keys, names = self._scan(message, True)
-        return list(dict(zip((keys >> 32).tolist(), names, strict=True)).items())
+        """The bag's tokens as (id, text), in reading order. Those outside the body start with "label:"."""
+        words = self._words(message)
+        prefixes = {salt: "" if label == "body" else f"{label}:" for label, salt in self._salts.items()}
+        spelled = [spell(words.text[a + 1 : b + 1]) for a, b in zip(words.before, words.last, strict=True)]
+        found = []
+        for length, (span, hashes, whole) in enumerate(self._grams(words), 1):
+            firsts = np.arange(len(spelled))[span][whole].tolist()
+            found += zip(firsts, [length] * len(firsts), (hashes[whole] >> 32).tolist(), strict=True)
+        tokens: dict[int, str] = {}
+        for first, length, token in sorted(found):
+            if token not in tokens:
+                tokens[token] = prefixes[int(words.salts[first])] + _join(spelled[first : first + length])
+        return list(tokens.items())
 
-    def _scan(self, message: Message, name: bool = False) -> tuple[NDArray[np.uint64], list[str]]:
-        labels, texts = zip(*passages(message, self._fields), strict=True)
-        text = " ".join(("", *texts, ""))
-        offsets = np.array([0, *accumulate(len(t) + 1 for t in texts)])
+    def _passages(self, message: Message) -> tuple[list[tuple[str, str]], int]:
+        """(label, text) pairs that end with the body, and how many at the start form no n-grams."""
+        fields, (subject, body, markup) = self._fields, read(message)
+        passages = headers.words(message) if "headers" in fields else []
+        if "markup" in fields:
+            passages.append(("markup", headers.unsigned(markup.encode(errors="replace"))))
+        loose = len(passages)
+        if "headers" in fields:
+            passages += headers.phrases(message)
+        if "subject" in fields:
+            passages.append(("subject", subject))
+            body = f"{subject}\n{body}"  # so that what bodies taught about a word holds for subjects too
+        passages.append(("body", body if "body" in fields else ""))
+        return passages, loose
+
+    def _words(self, message: Message) -> _Words:
+        passages, loose = self._passages(message)
+        texts = [text for _, text in passages]
+        text = " ".join(["", *texts, ""])
+        offsets = np.array([0, *accumulate([len(each) + 1 for each in texts])])
         values, roles = self._alphabet.look_up(text)
-        kept = (roles != INVISIBLE).nonzero()[0]
-        values, roles, offsets = values[kept], roles[kept], kept.searchsorted(offsets)
-        letter, solo = roles == LETTER, roles == SOLO
-        starts = ((letter[1:] > letter[:-1]) | solo[1:]).nonzero()[0]
-        ends = np.minimum(((letter[:-1] > letter[1:]) | solo[:-1]).nonzero()[0], starts + 32)
-        sums = (values * self._powers[: len(values)]).cumsum()
-        words = (sums[ends] - sums[starts]) * self._inverses[starts]
-        sizes = np.diff(starts.searchsorted(offsets))
-        passage = np.arange(len(labels)).repeat(sizes)
-        salts = np.array([self._salts[n] for n in labels], np.uint64)[passage]
-        places = np.array([_PLACES.get(n, 0) for n in labels], np.uint64)[passage]
-        places[len(places) - sizes[-1] :] += np.arange(sizes[-1], dtype=np.uint64) // STRETCH
-        places = np.minimum(places, PLACES - 1)
-        keys, names, grams = [], [], salts
-        spelled = []
-        if name:
-            spelled = [
-                "".join(map(plain, text[kept[s + 1] : kept[e] + 1]))
-                for s, e in zip(starts, ends, strict=True)
-            ]
-        for n in range(self._ngram):
-            grams = (grams[: len(words[n:])] + words[n:]) * self._link
-            at = (passage[n:] == passage[: len(grams)]).nonzero()[0]
-            keys.append(grams[at] >> 32 << 32 | places[at])
-            if name:
-                names += [
-                    f"{labels[passage[i]]}:".removeprefix("body:") + " ".join(spelled[i : i + n + 1])
-                    for i in at
-                ]
-        return np.concatenate(keys), names
+        visible = None
+        if INVISIBLE in roles.tobytes():
+            visible = (roles != INVISIBLE).nonzero()[0]
+            values, roles, offsets = values[visible], roles[visible], visible.searchsorted(offsets)
+
+        left, right = roles[:-1], roles[1:]
+        cuts = ((left != right) | (right == SOLO)).nonzero()[0]
+        starts = (right.take(cuts) != GAP).nonzero()[0]
+        bounds = cuts.take(starts).searchsorted(offsets)
+        sizes, body = bounds[1:] - bounds[:-1], int(bounds[-2])
+        if sizes[-1] > HEAD_WORDS + TAIL_WORDS:
+            starts = np.concatenate((starts[: body + HEAD_WORDS], starts[-TAIL_WORDS:]))
+            sizes[-1] = HEAD_WORDS + TAIL_WORDS
+        before = cuts.take(starts)
+        last = np.minimum(cuts[1:].take(starts), before + MAX_LETTERS)
+
+        values *= self._powers[: len(values)]
+        sums = np.add.accumulate(values)
+        hashes = (sums.take(last) - sums.take(before)) * self._inverses.take(before)
+        salts = np.array([self._salts[label] for label, _ in passages], np.uint64).repeat(sizes)
+        if visible is not None:
+            before, last = visible[before + 1] - 1, visible[last]
+        return _Words(text, before, last, hashes, salts, int(bounds[loose]), body)
+
+    def _grams(self, words: _Words) -> list[tuple[slice, NDArray[np.uint64], slice | NDArray[np.bool_]]]:
+        """For each length of run: the words that start one, the runs' hashes, and which stay in one field."""
+        hashes, salts, start = words.hashes + words.salts, words.salts, words.loose
+        grams: list[tuple[slice, NDArray[np.uint64], slice | NDArray[np.bool_]]]
+        grams = [(slice(None), hashes, slice(None))]
+        hashes = hashes[start:]
+        for extra in range(1, self._ngram):
+            hashes = hashes[:-1] * self._link + words.hashes[start + extra :]
+            grams.append((slice(start, -extra), hashes, salts[start:-extra] == salts[start + extra :]))
+        return grams
 
 
 def content_ids(bag: Bag) -> NDArray[np.uint32]:
     """The ascending ids of the subject's and the body's tokens."""
-    return bag.ids[(bag.places == _PLACES["subject"]) | (bag.places >= TEXT)]
+    return bag.ids[bag.places >= Place.TITLE]
+
+
+def _join(words: list[str]) -> str:
+    unspaced = all(word[:1].isalpha() and role(fold(word[0])) == SOLO for word in words)
+    return ("" if unspaced else " ").join(words)
