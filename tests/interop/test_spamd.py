@@ -121,7 +121,7 @@ def test_exim_adds_our_verdict_and_no_other(daemon):
 def test_exim_rejects_with_the_optional_lines(daemon):
     acl = snippet("exim/spamd.acl", {"#deny ": "deny", "#       message": "message", "{97}": "{50}"})
     with exim(daemon.port("spamd"), acl) as server:
-        with pytest.raises(smtplib.SMTPDataError, match="550.*refused as spam"):
+        with pytest.raises(smtplib.SMTPDataError, match=r"550.*refused as spam"):
             server.send(SPAM)
         server.send(HAM)
         assert len(server.wait_for_mail()) == 1
