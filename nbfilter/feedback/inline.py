@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nbfilter.engine import Record
-from nbfilter.mail import Message, address, untagged
+from nbfilter.mail import Message, untagged
 from nbfilter.mail.html import Browser
 
 _FROM = "from|보낸 ?사람|보낸이|발신자?|差出人|送信者|发件人|寄件者|von|de|da|van|od|från|fra|от"
@@ -40,7 +40,7 @@ class Quote(NamedTuple):
         if not (whole.startswith(wanted) and wanted.startswith(first)):
             return False
         if quoted := _ADDRESS.findall(self.author):
-            return address(author) in quoted
+            return any(last in quoted for last in _ADDRESS.findall(_fold(author))[-1:])
         return bool(name := _squash(self.author)) and name in _squash(author)  # Outlook may give no address
 
 

@@ -6,6 +6,7 @@ A damaged or oversized container yields nothing, as does another kind of OLE fil
 import io
 import re
 import struct
+from collections.abc import Iterator
 from email.message import EmailMessage
 
 import olefile
@@ -44,9 +45,9 @@ def from_msg(data: bytes) -> Message | None:
     return Message(b"".join(kept) + bytes(body))
 
 
-def from_tnef(data: bytes) -> list[Message]:
+def from_tnef(data: bytes) -> Iterator[Message]:
     """A header naming each embedded message's id. TNEF stores its headers whole, in 8 bits or UTF-16."""
-    return [Message(line + b"\n\n") for line in dict.fromkeys(_ID.findall(data.replace(b"\0", b"")))]
+    return (Message(line + b"\n\n") for line in dict.fromkeys(_ID.findall(data.replace(b"\0", b""))))
 
 
 def _check_sizes(data: bytes) -> None:

@@ -7,7 +7,7 @@ logs it, waits, and opens the mailbox again; a message counts as done only once 
 import asyncio
 import logging
 import threading
-from collections.abc import Coroutine
+from collections.abc import Collection, Coroutine
 from contextlib import closing
 from itertools import takewhile
 from typing import Any, TypeVar
@@ -99,18 +99,26 @@ class _ReportWatcher(_Watcher):
     """Every message in the folder is a report, held to the same proof as on the listener."""
 
     def _look(self, mailbox: Mailbox, progress: Progress) -> str:
-        folder = self._folder or "INBOX"
-        if (listing := mailbox.listing(folder)) is None:
-            return folder
+        folders = [self._folder]
+        if not self._folder:  # a report holds spam, so a filter may well have filed it as such
+            folders = [
+                "INBOX",
+                *(name for name, role in roles(mailbox.folders()).items() if role is Role.JUNK),
+            ]
+        for folder in folders:
+            if (listing := mailbox.listing(folder)) is not None:
+                self._read(mailbox, progress, folder, listing)
+        return folders[0]
+
+    def _read(self, mailbox: Mailbox, progress: Progress, folder: str, keys: Collection[str]) -> None:
         seen = progress.seen(folder)
-        for key, raw in mailbox.fetch(folder, [key for key in listing if key not in seen], whole=True):
+        for key, raw in mailbox.fetch(folder, [key for key in keys if key not in seen], whole=True):
             name = digest(raw)
             learned = not progress.state(name) and self._handle(Message(raw))
             progress.note(folder, key, None, name, "done")
             if learned and self._config.delete:
                 mailbox.delete(folder, key)
-        progress.drop(folder, seen.keys() - listing.keys())
-        return folder
+        progress.drop(folder, seen.keys() - keys)
 
     def _handle(self, message: Message) -> bool:
         targets = self._targets(message)

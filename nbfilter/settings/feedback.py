@@ -45,8 +45,8 @@ class Watch(Section):
     imap: str | None = Field(
         None,
         examples=["imaps://reports@example.org@imap.example.org"],
-        description="`imaps://user@host[:port][/folder]`, or `imap://` for STARTTLS. The folder defaults to "
-        "INBOX for reports, and to the one marked as Junk for a user's mailbox.",
+        description="`imaps://user@host[:port][/folder]`, or `imap://` for STARTTLS. The folder is the one "
+        "that holds the reports (default: INBOX and Junk), or a user's Junk if it has an unusual name.",
     )
     maildir: ConfigPath | None = Field(
         None, examples=["/var/mail/reports"], description="The top folder of a Maildir."

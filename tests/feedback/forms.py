@@ -46,7 +46,7 @@ def received(address, protocol="ESMTP", login="", helo="client.example.net"):
     named = f"\t(Authenticated sender: {login})\r\n" if login else ""
     return (
         f"Received: from {helo} (unknown [{address}])\r\n{named}"
-        f"\tby mx.example.org (Postfix) with {protocol} id 4F2\r\n\tfor <spam@example.org>; 2 Jan 2027 10:00 +0000\r\n"
+        f"\tby mx.example.org (Postfix) with {protocol} id 4F2; 2 Jan 2027 10:00 +0000\r\n"
     ).encode()
 
 
@@ -106,25 +106,53 @@ def compound_file(streams):
     return header.ljust(512, b"\xff") + data + sector([*table, 0xFFFFFFFD])
 
 
-# Inline forwards, model-written after the layouts of common programs. Each takes name, address, subject, body.
+# Model-written after the layouts of common programs.
 INLINE = {
-    "gmail": "---------- Forwarded message ---------\nFrom: {name} <{address}>\nDate: Sat, Jan 2, 2027 at 9:00 AM\n"
-    "Subject: {subject}\nTo: <user1@example.org>\n\n\n{body}",
-    "gmail-korean": "---------- 전달된 메일 ---------\n보낸사람: {name} <\n{address}>\nDate: 2027년 1월 2일 (토)\n"
-    "Subject: {subject}\nTo: <user1@example.org>\n\n{body}",
-    "iphone": "Sent from my iPhone\n\nBegin forwarded message:\n\n> From: {name} <{address}>\n> Date: 2 January 2027\n"
-    "> To: user1@example.org\n> Subject: {subject}\n> \n> \ufeff{body}",
-    "iphone-korean": "나의 iPhone에서 보냄\n\n전달된 메시지 시작:\n\n> 보낸 사람: {name} <{address}>\n"
-    "> 날짜: 2027년 1월 2일\n> 받는 사람: user1@example.org\n> 제목: {subject}\n>\n> {body}",
-    "outlook": "________________________________\nFrom: {name} [mailto:{address}]\nSent: Saturday\nTo: User\n"
-    "Subject: {subject}\n\n{body}",
-    "outlook-korean": "-----원본 메시지-----\n*보낸 사람:* {name}\n*보낸 날짜:* 토요일\n*제목:* {subject}\n\n{body}",
-    "thunderbird": "-------- Forwarded Message --------\nSubject: \t{subject}\nDate: \tSat, 2 Jan 2027\n"
-    "From: \t{name} <{address}>\nTo: \tuser1@example.org\n\n{body}",
-    "html": "<div>Sent from my phone</div><div>-------- 원본 이메일 --------</div><div><b>발신:</b>&nbsp;{name}\n"
-    " &lt;<a href='mailto:{address}'>{address}</a>&gt;<br><b>제목:</b> {subject}</div><p>{body}</p>",
-    "html-table": "<table><tr><th>Subject:\n</th>\n<td>{subject}</td>\n</tr><tr><th>From: </th><td>{name} "
-    "&lt;{address}&gt;</td></tr></table><br>{body}",
+    "gmail": """---------- Forwarded message ---------
+From: {name} <{address}>
+Date: Sat, Jan 2, 2027 at 9:00 AM
+Subject: {subject}
+To: <user1@example.org>
+
+{body}""",
+    "gmail-korean": """---------- 전달된 메일 ---------
+보낸사람: {name} <
+{address}>
+Date: 2027년 1월 2일 (토)
+Subject: {subject}
+
+{body}""",
+    "iphone": """Sent from my iPhone
+
+Begin forwarded message:
+
+> From: {name} <{address}>
+> Date: 2 January 2027
+> To: user1@example.org
+> Subject: {subject}
+>
+> \ufeff{body}""",
+    "iphone-korean": """전달된 메시지 시작:
+
+> 보낸 사람: {name} <{address}>
+> 날짜: 2027년 1월 2일
+> 받는 사람: user1@example.org
+> 제목: {subject}
+>
+> {body}""",
+    "outlook": "________\nFrom: {name} [mailto:{address}]\nSent: Saturday\nSubject: {subject}\n\n{body}",
+    "outlook-korean": "-----원본 메시지-----\n*보낸 사람:* {name}\n*제목:* {subject}\n\n{body}",
+    "thunderbird": """-------- Forwarded Message --------
+Subject: \t{subject}
+Date: \tSat, 2 Jan 2027
+From: \t{name} <{address}>
+
+{body}""",
+    "html": """<div>-------- 원본 이메일 --------</div><div><b>발신:</b>&nbsp;{name}
+ &lt;<a href='mailto:{address}'>{address}</a>&gt;<br><b>제목:</b> {subject}</div><p>{body}</p>""",
+    "html-table": """<table><tr><th>Subject:
+</th><td>{subject}</td>
+</tr><tr><th>From: </th><td>{name} &lt;{address}&gt;</td></tr></table><br>{body}""",
 }
 
 

@@ -44,7 +44,7 @@ def forward(stored, layout="gmail", body=None, **options):
 
 def offer(subject, body=None, extra=""):
     body = body or Message(fresh()).text().replace("\r", "")
-    return samples.message(body, subject, "판매 Team <sales@example.net>", extra)
+    return samples.message(body, subject, "판매 Team <o'sales@example.net>", extra)
 
 
 @pytest.mark.parametrize("form", WHOLE)
@@ -166,7 +166,7 @@ def test_a_long_subject_may_be_wrapped(site):
     site.deliver(offer("Last call"))
     site.deliver(raw := offer("Last call " + "for prizes " * 40))
     subject = "Last call for prizes for\n" + "prizes for " * 38 + "prizes"
-    site.report(forms.inline("gmail", "x", "sales@example.net", subject, Message(raw).text()))
+    site.report(forms.inline("gmail", "x", "o'sales@example.net", subject, Message(raw).text()))
     assert site.votes() == {vote(raw)}
 
 

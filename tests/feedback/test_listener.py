@@ -107,6 +107,17 @@ def test_receipts_go_only_to_proven_reporters(site):
     assert "싼 시계" in receipt.text() and "learned as spam" in receipt.text()
 
 
+def test_outside_mail_cannot_train_through_the_edge_and_a_watched_maildir(tmp_path):
+    proxy = {"placement": "edge", "local_domains": ["example.org"]}
+    feedback = {"trusted_networks": ["127.0.0.1"], "watch": [{"maildir": tmp_path / "Maildir"}]}
+    with running(tmp_path, proxy=proxy, feedback=feedback) as site:
+        with stranger(site, "proxy") as client:
+            client.sendmail(USER, ["spam@example.org"], FORGED + attached(fresh()))
+        site.report(attached(raw := fresh()), via="proxy")
+        wait_until(lambda: "report ignored" in site.daemon.log())
+        site.expect(vote(raw))
+
+
 def test_reports_wait_while_redis_is_down(tmp_path, redis_server):
     box = tmp_path / "reports"
     for name in "new", "cur":

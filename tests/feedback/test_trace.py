@@ -56,7 +56,7 @@ def test_insiders(lines):
         f"from [{OUTSIDE}] (helo=[127.0.0.1]) by mx.example.org with esmtp (Exim 4.96)",
         f"from [{OUTSIDE}] (port=1 helo=[127.0.0.1]) by mx.example.org with esmtp",
         f"from unknown (HELO [127.0.0.1]) ({OUTSIDE}) by mx.example.org with SMTP",
-        f'from x (unknown [{OUTSIDE}]) (Client CN "(Authenticated sender: a) by x with ESMTPSA") by mx with ESMTPS',
+        f'from x (x [{OUTSIDE}]) (Client CN "(Authenticated sender: a) by x with ESMTPA") by mx',
         f'from x (unknown [{OUTSIDE}]) by mx (Postfix) with ESMTP id 1 for <" with ESMTPSA "@example.org>',
         "from [127.0.0.1] (unknown [unknown]) by mx.example.org (Postfix) with ESMTP",
         "from localhost by mx.example.org with ESMTP",

@@ -3,6 +3,7 @@
 from tests.feedback.forms import USER, attached, received, redirected
 from tests.feedback.site import fresh, vote
 from tests.harness import samples
+from tests.harness.servers import wait_until
 
 TAGGED = b"X-Spam-Flag: YES\r\n"
 
@@ -12,7 +13,7 @@ def delivered(report, to="spam@example.org", origin="127.0.0.1"):
 
 
 class Watching:
-    """`box` has config, add(folder, raw), move(raw, source, target), mark(raw, folder, keyword), contents()."""
+    """`box` has the watcher's `config`, and does to the mailbox what a server and a user would."""
 
     def settle(self, site, box, *votes):
         """Expect the votes, and no more by the time a message added afterwards has been seen twice over."""
@@ -23,7 +24,7 @@ class Watching:
 
     def test_a_mailbox_of_reports(self, site, box):
         waiting, wanted, last = fresh(), fresh(samples.ham), fresh()
-        box.add("INBOX", delivered(attached(waiting)))
+        box.add("Junk", delivered(attached(waiting)))
         site.watch(**box.config)
         box.add("INBOX", delivered(received("127.0.0.1") + attached(fresh()), origin="203.0.113.9"))
         box.add("INBOX", attached(fresh()))  # no trace, so no proof
@@ -49,7 +50,7 @@ class Watching:
         box.add("INBOX", delivered(attached(raw := fresh(), to="x@example.org"), to="x@example.org"))
         site.watch(**box.config, delete=True, label="ham")
         site.expect(vote(raw, False))
-        assert len(box.contents()) == 1
+        wait_until(lambda: len(box.contents()) == 1)
 
     def test_moves_in_and_out_of_junk(self, site, box):
         old, missed, filed = fresh(), fresh(), TAGGED + fresh()

@@ -1,7 +1,8 @@
 """The watchers and `train` against a real Dovecot."""
 
-from contextlib import closing
+from contextlib import closing, suppress
 
+import psutil
 import pytest
 
 from nbfilter.errors import NbfilterError
@@ -25,8 +26,7 @@ def shared_site(tmp_path_factory):
 @pytest.fixture
 def site(shared_site):
     shared_site.begin()
-    yield shared_site
-    shared_site.daemon.reload(feedback={"watch": []})
+    return shared_site
 
 
 class Box:
@@ -72,10 +72,20 @@ class Box:
         return self.client.get_flags(self.client.search())
 
 
+def is_session(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.name() == "imap"
+
+
 @pytest.fixture
-def box():
-    with Dovecot("shutdown_clients = yes\n") as dovecot:
-        yield Box(dovecot)
+def box(site):
+    with Dovecot() as dovecot:
+        yield (box := Box(dovecot))
+        # Sessions outlive their server, and would write to its folder while that is being removed.
+        site.daemon.reload(feedback={"watch": []})
+        box.client.logout()
+        server = psutil.Process(dovecot.process.pid)
+        wait_until(lambda: not any(map(is_session, server.children())))
 
 
 class TestImap(Watching):
