@@ -149,14 +149,21 @@ def _trimmed(start: bytes) -> bytes:
     return start.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n")
 
 
+def _refusal(start: bytes) -> str:
+    """Why a file that starts so cannot be read as mail, or ""."""
+    if start.startswith(tuple(_OTHER_FORMATS)):
+        return next(why for magic, why in _OTHER_FORMATS.items() if start.startswith(magic))
+    if b"\n" not in start and b"\r" in start:
+        return "has only carriage returns for line ends: convert them to LF or CRLF"
+    return "" if start else EMPTY
+
+
 def _messages(file: BinaryIO | io.FileIO, source: str, modified: float) -> Iterator[Item]:
     start = _trimmed(file.read(1 << 16))
-    if start.startswith(b"From ") and not start.startswith(b"From :"):
+    if refusal := _refusal(start):
+        yield Item(source, b"", refusal)
+    elif start.startswith(b"From ") and not start.startswith(b"From :"):
         yield from _mbox(file, start, source, modified)
-    elif not start:
-        yield Item(source, b"", EMPTY)
-    elif start.startswith(tuple(_OTHER_FORMATS)):
-        yield Item(source, b"", next(why for magic, why in _OTHER_FORMATS.items() if start.startswith(magic)))
     else:
         yield Item(source, start + file.read(), "", modified)
 

@@ -81,9 +81,10 @@ def test_what_is_not_mail_is_named_and_the_rest_is_read(tmp_path):
     (tmp_path / "a").write_bytes(b"")
     (tmp_path / "b").write_bytes(gzip.compress(mail(1)))
     (tmp_path / "c").symlink_to("nowhere")
-    (tmp_path / "d").write_bytes(mail(1))
-    errors = [item.error for item in mailboxes.read(str(tmp_path))]
-    assert errors == ["is empty", "is compressed: unpack it first", "No such file or directory", ""]
+    (tmp_path / "d").write_bytes(mail(1).replace(b"\n", b"\r"))
+    (tmp_path / "e").write_bytes(mail(1))
+    errors = [item.error[:13] for item in mailboxes.read(str(tmp_path))]
+    assert errors == ["is empty", "is compressed", "No such file ", "has only carr", ""]
 
 
 def test_a_missing_path_raises_at_once(tmp_path):

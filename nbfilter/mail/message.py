@@ -59,11 +59,14 @@ class Message:
 
         if envelope_line := _ENVELOPE_LINE.match(raw, start, end):
             start = envelope_line.end()
-        self.header_start = stop = start
+        stop = start
         if _FIRST_FIELD.match(raw, start, end):
             found = _HEADER_END.search(raw, start, end)
             stop = found.end() if found else end
-        self.body_start = stop + raw.startswith(b"\n", stop, end) + 2 * raw.startswith(b"\r\n", stop, end)
+        self._body = stop + raw.startswith(b"\n", stop, end) + 2 * raw.startswith(b"\r\n", stop, end)
+
+        self.header_start, self.body_start = start - self._start, self._body - self._start
+        """Offsets into `raw`. The header starts after an mbox's "From " line."""
 
         self.headers = _split(b"\n" + raw[start:stop], MAX_PART_HEADERS if parent else MAX_HEADERS)
         """Lower-cased names and raw values, in order."""
@@ -82,12 +85,12 @@ class Message:
 
     @property
     def body(self) -> bytes:
-        return self._data[self.body_start : self._end]
+        return self._data[self._body : self._end]
 
     @property
     def size(self) -> int:
         """Bytes in the body, still encoded."""
-        return self._end - self.body_start
+        return self._end - self._body
 
     def header(self, name: str) -> str:
         """The first such header as one line of text, or ""."""
@@ -108,7 +111,8 @@ class Message:
     def content(self, limit: int | None = None) -> bytes:
         """The body, or its first `limit` bytes, with the transfer encoding undone."""
         encoding = self.first.get(b"content-transfer-encoding")
-        return from_transfer(self.body[:limit], encoding) if encoding else self.body[:limit]
+        body = self._data[self._body : self._body + min(limit or self.size, self.size)]
+        return from_transfer(body, encoding) if encoding else body
 
     def text(self, limit: int | None = None) -> str:
         """The content with its charset undone too."""
@@ -140,7 +144,7 @@ class Message:
     def _salvage(self, position: int = 0) -> Iterator[Message]:
         """Past a bound: take any "--" line for a delimiter and yield the parts that have content."""
         data, end = self._data, self._end
-        position = max(position, self.body_start - 1)
+        position = max(position, self._body - 1)
         while self._budget.salvaged > 0 and (line := _CONTENT_LINE.search(data, position, end)):
             self._budget.salvaged -= 1
             delimiter = data.rfind(b"\n--", position, line.start())
@@ -167,7 +171,7 @@ class Message:
             return
         data, end = self._data, self._end
         delimiter = b"\n--" + (boundary.encode() if isinstance(boundary, str) else boundary).rstrip()
-        position = self.body_start - 1
+        position = self._body - 1
         start = None  # of the open part; what comes before the first is a preamble, which readers hide
         while (found := data.find(delimiter, position, end)) >= 0:
             self._budget.parts -= 1

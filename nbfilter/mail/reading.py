@@ -56,8 +56,8 @@ class _Reader:
         if kind == "multipart/alternative" and parts:
             # HTML is shown in preference to plain text. Readers differ over equals, so those are all read.
             before = self.length, len(self.browser.links)
-            for _, equals in groupby(sorted(parts[::-1], key=_rank), _rank):
-                for choice in equals:
+            for _, equals in groupby(sorted(parts, key=_rank), _rank):
+                for choice in reversed(list(equals)):
                     self.show(choice, inline)
                 if (self.length, len(self.browser.links)) != before:
                     break
