@@ -74,7 +74,7 @@ async def _start(name: str, engine: Engine, listener: socket.socket) -> Any:
         case "proxy":
             return await proxy.serve(engine, listener, feedback.intercept(engine))
         case "milter":
-            return await milter.serve(engine, listener, feedback.intercept(engine))
+            return await milter.serve(engine, listener, feedback.intercept(engine, "milter"))
         case "spamd":
             return await spamd.serve(engine, listener)
         case "feedback":

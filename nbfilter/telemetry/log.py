@@ -24,7 +24,7 @@ def configure(level: str, as_json: bool) -> None:
     global _as_json
     _as_json = as_json
     # Libraries stay at warning whatever the level: aiosmtpd's debug log holds bodies, imapclient's too.
-    logging.basicConfig(level=logging.WARNING, handlers=[_Handler()], force=True)
+    logging.basicConfig(level=logging.WARNING, format="%(message)s", handlers=[_Handler()], force=True)
     _logger.setLevel(level.upper())
 
 

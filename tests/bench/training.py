@@ -112,9 +112,7 @@ def poisoning(mail, folder):
             after = errors(engine, others)
             engine.undo(user(1).name)
             undone = clean == (counts(engine), [engine.log_odds(example) for example, _ in others])
-        print(
-            f"poisoning, {attack}: {shared} got in; errors {before} -> {after} of {len(others)}; undone: {undone}"
-        )
+        print(f"poisoning, {attack}: {shared} got in; errors {before} -> {after}; undo is exact: {undone}")
         held &= after <= 2 * before and undone
     return held
 
@@ -153,7 +151,7 @@ def memory(mail, folder):
             learned += len(engine.learn(batch, ADMIN))
             peak = max(peak, server.client.info()["used_memory"])
         print(
-            f"memory: {learned} learned, {sum(engine.examples)} kept; Redis used at most {peak >> 20} of 256 MB"
+            f"memory: {learned} learned, {sum(engine.examples)} kept; Redis peaked at {peak >> 20} of 256 MB"
         )
     return peak <= 256 << 20
 
