@@ -10,6 +10,7 @@ services:
     network_mode: host
     environment:
       NBFILTER_REDIS__URL: unix:///run/redis/redis.sock
+      NBFILTER_WEB__LISTEN: 127.0.0.1:10029
     volumes:
       - /etc/nbfilter:/etc/nbfilter:ro
       - state:/var/lib/nbfilter
@@ -18,7 +19,7 @@ services:
     depends_on:
       redis:
         condition: service_healthy
-    healthcheck: # needs the [web] listen that `nbfilter init` writes
+    healthcheck:
       test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:10029/readyz')"]
       timeout: 5s
     stop_grace_period: 45s # longer than drain_timeout

@@ -101,7 +101,9 @@ def _instruct(path: Path, placement: Placement, option: str) -> None:
         typer.secho(snippet.read_text(), fg="cyan")
     print("4. Check it all, and open the dashboard:")
     print(f"   nbfilter doctor{option}\n   nbfilter dashboard{option}\n")
-    print(f"5. Let users report mistakes: docs/feedback.md explains the snippets in\n   {deploy}")
+    reports = "milter-feedback" if placement == Placement.milter else "feedback"
+    print("5. To let users report mistakes by mail, set spam and ham under [feedback] to full addresses,")
+    print(f"   and follow {deploy}/postfix/{reports}.main.cf")
 
 
 def _deploy() -> Path:

@@ -78,7 +78,7 @@ def sample(values: Mapping[str, Any]) -> str:
             lines += _comment(_meaning(field))
             if name in chosen:
                 lines.append(f"{name} = {toml(chosen[name])}")
-            elif field.examples:
+            elif field.examples and not (_default(field) and field.default):
                 lines.append(f"#{name} = {toml(field.examples[0])}  # example")
             elif default := _default(field):
                 lines.append(f"#{name} = {default}")

@@ -189,3 +189,23 @@ def test_a_node_with_no_model_is_alive_but_not_ready_and_shows_upstream_errors(t
         assert "Upstream errors" not in admin.page("/")
         daemon.send(samples.ham(1))
         assert "Upstream errors" in admin.page("/")
+
+
+def test_from_an_empty_textbook_model_in_shadow_mode_to_a_verdict(tmp_path):
+    model = {"kind": "multinomial", "smoothing": 0, "min_examples": 1}
+    with Daemon(tmp_path, web={}, model=model, policy={"shadow": True}) as daemon:
+        admin = Client(daemon).sign_in()
+        assert "No mail has been scanned" in admin.page("/")
+        for label, body in ("spam", samples.SPAM), ("ham", samples.HAM):
+            daemon.send(samples.message(body, f"first{label}"))
+            [id] = admin.find(f"first{label}")
+            assert "too few examples" in admin.page(f"/messages/{id}")
+            assert "decided by its score" in admin.submit("/", mark=label, id=id)
+
+        def judged():  # the worker learns a moment after the dashboard does
+            daemon.send(samples.message(samples.SPAM, "again"))
+            return "would tag" in admin.page("/messages?show=flagged")
+
+        wait_until(judged)
+        assert "reject_uncalibrated" in admin.page("/")
+        assert "Evidence by field" in admin.page(f"/messages/{admin.find('again')[0]}")
