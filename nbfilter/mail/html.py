@@ -12,9 +12,11 @@ import turbohtml
 from turbohtml import Element
 
 from nbfilter.mail import css
+from nbfilter.mail.sheets import Sheet
 
 MAX_TAGS = 20_000  # parsed for one message
 MAX_CHARACTERS = 6 << 20
+MAX_RULES = 100_000  # characters of style sheet
 MAX_LINKS = 40
 MAX_LINK = 150  # characters
 _MAX_WORK = 150_000  # elements, and styles in units of 32 characters; parsing repeats unclosed tags
@@ -56,6 +58,7 @@ class Browser:
         self.hints: dict[str, None] = {}
         self._tags = MAX_TAGS
         self._characters = MAX_CHARACTERS
+        self._rules = MAX_RULES
         self._work = _MAX_WORK
 
     def render(self, html: str) -> str:
@@ -77,7 +80,9 @@ class Browser:
     def _visible(self, html: str) -> str:
         document = turbohtml.parse(html, positions=False)
         unshown = list(document.iter_elements(_UNSHOWN))
-        self._sheet = css.Sheet(" ".join([element.text for element in unshown if element.tag == "style"]))
+        rules = " ".join([element.text for element in unshown if element.tag == "style"])[: self._rules]
+        self._rules -= len(rules)
+        self._sheet = Sheet(rules)
         comments: Any = document.xpath("//comment()|//processing-instruction()")
         for node in *unshown, *comments:
             node.extract()

@@ -5,6 +5,8 @@ from nbfilter.evaluation.replay import Site
 from nbfilter.mail import Message
 from nbfilter.settings import build
 from tests.harness import samples
+from tests.harness.daemon import Daemon
+from tests.harness.servers import wait_until
 
 FIRST, DELAY = 100, 100
 
@@ -56,3 +58,13 @@ def test_some_false_positives_are_reported_late(feedback, fewest, most):
 def test_automatic_learning_takes_only_sure_verdicts(automatic, expected):
     site = trained(Feedback.LATE, automatic=automatic, certainty=0.95)
     assert gained(site, [samples.ham(900), samples.spam(900), samples.stranger(1)], True) == expected
+
+
+def test_the_daemon_learns_on_its_own_only_once_asked_to(tmp_path):
+    with Daemon(tmp_path).train() as daemon:
+        daemon.send(samples.ham(900))
+        daemon.reload(learning={"automatic": "ham", "certainty": 0.95})
+        daemon.send(samples.spam(900))
+        daemon.send(samples.ham(901))
+        wait_until(lambda: daemon.status()["ham"] > 60)
+        assert (daemon.status()["ham"], daemon.status()["spam"]) == (61, 60)

@@ -70,6 +70,15 @@ PADDED = {
     "hidden text": lambda n: (
         HTML + b"<div hidden>" * 400 + fill(b"meeting ", min(n, 6_000_000)) + b"</div>" * 400 + TEXT
     ),
+    "selectors": lambda n: (
+        HTML + b"<style>" + b"a b," * 20_000 + b"{" + b"top:0;" * 480 + b"}</style>" + TEXT
+    ),
+    "sheets": lambda n: (
+        MIXED
+        + numbered(b"--b\n" + HTML + b"<style>.a%d" + b",p" * 45_000 + b"{top:0}\n", n // 90_000)
+        + b"--b\n\n"
+        + TEXT
+    ),
     "style rules": lambda n: (
         HTML + b"<style>" + fill(b"p,p,.a{top:0}", n) + b"</style>" + b"<p>" * 9000 + TEXT
     ),

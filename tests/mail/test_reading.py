@@ -93,6 +93,8 @@ def test_hidden_text_is_not_read(opening):
         "<style>.x{display:none} body > .x{display:block}</style><div class=x>",
         "<style>@media (max-width:600px){.x{display:none}}</style><div class=x>",
         "<style>@media (color){.x{display:block!important}}</style><div class=x style='display:none'>",
+        "<style>body .x{display:block} .x{display:none}</style><div class=x>",
+        '<div style="position:relative;left:-50%;width:1%;overflow:hidden">',
         "<style>.other .x{display:none}</style><div class=x>",
         "<style>td .x{background:#000}</style><div class=x style='color:#fff'>",
     ],
