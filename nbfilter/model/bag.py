@@ -42,7 +42,8 @@ class Bag:
 
     def to_bytes(self) -> bytes:
         """All ids (4 bytes each, little-endian), then all occurrences, then all places (1 byte each)."""
-        return b"".join((self.ids.astype("<u4"), self.occurrences.astype(np.uint8), self.places))  # type: ignore[arg-type]
+        occurrences = np.minimum(self.occurrences, MAX_OCCURRENCES).astype(np.uint8)
+        return self.ids.astype("<u4").tobytes() + occurrences.tobytes() + self.places.tobytes()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Bag:

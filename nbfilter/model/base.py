@@ -62,6 +62,7 @@ class Explanation:
     ham: NDArray[np.integer]
     spam: NDArray[np.integer]
     working: Working | None = None
+    partial: bool = False  # only the beginning or the end of the text was counted
 
 
 def probability(log_odds: float) -> float:
@@ -130,7 +131,7 @@ class Model(ABC):
             np.save(out, array, allow_pickle=False)
         return out.getvalue()
 
-    def load(self, data: bytes) -> None:
+    def load(self, data: bytes | memoryview) -> None:
         source, arrays = io.BytesIO(data), []
         while source.tell() < len(data):
             arrays.append(np.lib.format.read_array(source, allow_pickle=False))

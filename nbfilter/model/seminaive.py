@@ -1,50 +1,135 @@
-"""Naive Bayes evidence plus a learned weight per token that corrects for tokens that occur together."""
+"""Naive Bayes evidence, plus a learned weight per token that corrects for tokens that occur together.
+
+The weights follow a passive-aggressive rule: an example that is not on its own side by a margin of 1 moves
+them just far enough. Counts are exact; weights depend on the order of learning.
+"""
 
 from __future__ import annotations
+
+from dataclasses import astuple
 
 import numpy as np
 
 from nbfilter.model.bag import Bag
-from nbfilter.model.base import Arrays, Explanation, Floats, Model, Origin
+from nbfilter.model.base import Arrays, Explanation, Model, Origin, Slots
+from nbfilter.model.calibration import Calibration
+from nbfilter.model.margin import Assessment, Vector, View
+from nbfilter.model.rehearsal import Example, Pool
 
-SLOPE = 7.0
+RATE, BIAS_RATE = 0.8, 0.08
+MOST_PULL = 2.0  # the sum of all steps on one example, rehearsals included
+REHEARSALS = {Origin.SAMPLE: 10, Origin.REPORT: 40}  # reports are few, so each can afford more
+SETTLED = 0.6  # the margin that a corrected mistake is given
+MOST_NUDGE = 2.0  # to one weight, in settling
+IMPLAUSIBLE = 1.0  # a report that the model contradicts by this margin is more often wrong than right
 
 
 class SemiNaive(Model):
     kind = "semi-naive"
-    default_smoothing = 0.05
-    _columns = 3
+    default_smoothing = 0.04
+    _columns = 3  # the third holds the weight, as the bits of a float32
 
-    def _terms(self, bag: Bag) -> tuple[Floats, Floats]:
-        rows = self._table.take(self._slots(bag), axis=0)
-        ham, spam = rows[:, 0] / max(self.examples[0], 1), rows[:, 1] / max(self.examples[1], 1)
-        prior = (self.smoothing + 1e-6) * (ham + spam + 1e-9) / (rows[:, 0] + rows[:, 1] + 1e-9)
-        evidence = np.log((spam + prior) / (ham + prior))
-        x = np.abs(evidence) + 0.5
-        x /= np.sqrt(x @ x)
-        return x, x * (0.03 * evidence + rows.view(np.float32)[:, 2])
+    def __init__(self, bits: int, smoothing: float | None = None) -> None:
+        super().__init__(bits, smoothing)
+        self._bias = 0.0
+        self._vouched = [0, 0]  # labels ever given by people
+        self._calibration = Calibration()
+        self._pool = Pool(most_tokens=2**bits // 6)  # at 6 bytes a token, a dump has 2 bytes a slot for it
 
     def log_odds(self, bag: Bag) -> float:
-        return SLOPE * float(self._terms(bag)[1].sum())
+        return self._calibration.log_odds(self._assess(bag, self._slots(bag)).best.margin, self._experience())
 
     def explain(self, bag: Bag) -> Explanation:
-        rows = self._table.take(self._slots(bag), axis=0)
-        return Explanation(self.log_odds(bag), 0.0, SLOPE * self._terms(bag)[1], rows[:, 0], rows[:, 1])
+        slots = self._slots(bag)
+        assessment = self._assess(bag, slots)
+        view = assessment.best
+        log_odds = self._calibration.log_odds(view.margin, self._experience())
+        contribution = assessment.terms(view).astype(float) * (log_odds / view.margin if view.margin else 0)
+        ham, spam = self._table[slots, :2].T
+        base = log_odds - float(contribution.sum())
+        return Explanation(log_odds, base, contribution, ham, spam, partial=view != assessment.whole)
 
     def learn(self, bag: Bag, spam: bool, origin: Origin) -> None:
-        x, terms = self._terms(bag)
-        sign, slots = 1 if spam else -1, self._slots(bag)
-        if (loss := 1 - sign * terms.sum()) > 0 and origin != Origin.AUTOMATIC:
-            self._table.view(np.float32)[slots, 2] += sign * min(loss, 1) * x
-        self._table[slots, int(spam)] += 1
-        self.examples[spam] += 1
+        slots, sign = self._slots(bag), 1 if spam else -1
+        if origin == Origin.AUTOMATIC:
+            self._count(slots, spam, 1)
+            return
+        assessment = self._assess(bag, slots)
+        if origin == Origin.SAMPLE:
+            self._calibration.observe(assessment.best.margin, self._experience(), spam)
+        margin = sign * assessment.best.margin
+        example = Example(bag, spam)
+        if origin == Origin.SAMPLE or margin > -IMPLAUSIBLE:
+            self._step(example, slots, assessment)
+            self._pool.offer(example, hard=example.pull > 0)
+        self._count(slots, spam, 1)
+        self._vouched[spam] += 1
+        if example.pull > 0 or margin < 0:
+            self._rehearse(REHEARSALS[origin])
+        if margin < 0:
+            self._settle(bag, slots, sign)
 
     def forget(self, bag: Bag, spam: bool) -> None:
-        self._table[self._slots(bag), int(spam)] -= 1
-        self.examples[spam] -= 1
+        slots = self._slots(bag)
+        self._count(slots, spam, -1)
+        self._pool.discard(bag, spam)
+        rows = self._table.take(slots, axis=0)
+        self._weights[slots[(rows[:, 0] | rows[:, 1]) == 0]] = 0  # no example is left to support them
+        if not any(self.examples):
+            self._bias = 0.0
+
+    @property
+    def _weights(self) -> Vector:
+        return self._table.view(np.float32)[:, 2]
+
+    def _experience(self) -> int:
+        return min(*self.examples, *self._vouched)
+
+    def _count(self, slots: Slots, spam: bool, step: int) -> None:
+        self._table[:, int(spam)][slots] += step  # once, even where two of the bag's ids share a slot
+        self.examples[spam] += step
+
+    def _assess(self, bag: Bag, slots: Slots, without: bool | None = None) -> Assessment:
+        """`without` is the label of a bag to be judged as if it had not been counted."""
+        rows = self._table.take(slots, axis=0)
+        counts, examples = rows.T[:2].astype(np.float32, order="C"), self.examples
+        if without is not None:
+            counts[int(without)] -= 1
+            examples = [count - (label == without) for label, count in enumerate(examples)]
+        weights = rows.view(np.float32)[:, 2]
+        return Assessment(bag, counts, weights, examples, max(self.smoothing, 1e-4), self._bias)
+
+    def _step(self, example: Example, slots: Slots, assessment: Assessment) -> None:
+        """Move the example towards a margin of 1, or take back earlier steps that it no longer needs."""
+        # All of a spam must look like spam, and no part of a ham may.
+        sign, view = (1, assessment.whole) if example.spam else (-1, assessment.best)
+        pull = max(0.0, min(MOST_PULL, example.pull + RATE * (1 - sign * view.margin)))
+        if step := sign * (pull - example.pull):
+            example.pull = pull
+            self._weights[slots] += assessment.features(view) * step
+            self._bias += BIAS_RATE * step
+
+    def _rehearse(self, count: int) -> None:
+        for example in self._pool.picks(count):
+            slots = self._slots(example.bag)
+            self._step(example, slots, self._assess(example.bag, slots, without=example.spam))
+
+    def _settle(self, bag: Bag, slots: Slots, sign: int) -> None:
+        """Put a corrected message on its side through its rarest tokens, which other mail hardly shares."""
+        for _ in range(4):  # another view may take over
+            assessment = self._assess(bag, slots)
+            view: View = assessment.best
+            shortfall = SETTLED - sign * view.margin
+            features = assessment.features(view)
+            direction = features / assessment.seen**2
+            if shortfall < 0.1 or not (effect := float(features @ direction)):
+                return
+            self._weights[slots] += sign * np.minimum(direction * (shortfall / effect), MOST_NUDGE)
 
     def _state(self) -> Arrays:
-        return []
+        return [np.array([self._bias, *self._vouched, *astuple(self._calibration)]), *self._pool.state()]
 
     def _restore(self, state: Arrays) -> None:
-        pass
+        self._pool.restore(state[1:])
+        self._bias, ham, spam, *calibration = state[0].tolist()
+        self._vouched, self._calibration = [int(ham), int(spam)], Calibration(*calibration)
