@@ -122,7 +122,7 @@ class Parser:
                 raise Refusal(f"the message is not zlib data: {error}", Status.EX_DATAERR) from None
         self._check_size(self._message.tell() + len(data))
         self._message.write(data)
-        if self._inflater and self._inflater.eof != (self._expected == 0):
+        if self._inflater and (self._inflater.eof != (self._expected == 0) or self._inflater.unused_data):
             raise Refusal("the zlib data does not end where Content-length says", Status.EX_DATAERR)
         if self._ended and self._expected:
             raise Refusal(f"the message is {self._expected} bytes short of its Content-length")

@@ -66,6 +66,7 @@ def test_a_connection_that_says_nothing_is_no_error():
         (b"CHECK SPAMC/1.5\r\n\r\n" + b"x" * 1001, Status.EX_DATAERR, "max_message_size"),
         (spamd_request("CHECK", RAW, Compress="zlib"), Status.EX_DATAERR, "not zlib data"),
         (spamd_request("CHECK", PACKED[:-5], Compress="zlib"), Status.EX_DATAERR, "does not end"),
+        (spamd_request("CHECK", PACKED + b"more", Compress="zlib"), Status.EX_DATAERR, "does not end"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

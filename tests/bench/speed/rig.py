@@ -89,7 +89,7 @@ def share_out(client, items, clients=CLIENTS):
 
 
 def stretched(labelled, start, stop):
-    """Those of an endless corpus: each further pass has the bodies' letters shuffled, so its words are new."""
+    """Part of an endless corpus: each further pass shuffles the bodies' letters, so its words are new."""
     for number in range(start, stop):
         turn, index = divmod(number, len(labelled))
         spam, raw = labelled[index]

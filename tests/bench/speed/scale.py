@@ -77,7 +77,7 @@ def growth(rig):
     def text(size):
         return samples.message("") + (prose * (size // len(prose) + 1))[:size]
 
-    for kind, make in (("an attachment", with_attachment), ("text", text)):
+    for kind, make in (("attachment", with_attachment), ("text", text)):
         costs = {}
         for size, count in SIZES.items():
             pids, client, wires = proxy_side(rig.node, [make(size)])
@@ -86,7 +86,7 @@ def growth(rig):
         note = " ".join(
             f"{1000 * cost:.2g}" if cost < 0.01 else f"{1000 * cost:.0f}" for cost in costs.values()
         )
-        yield at_most(f"Worst rise in CPU a byte, 10 KB to 25 MB, {kind}", steepest, 1.5, "x", f"{note} ms")
+        yield at_most(f"Rise in CPU a byte, 10 KB to 25 MB, {kind}", steepest, 1.5, "x", f"{note} ms")
 
     with rig.full.with_redis() as full, full:
         small, large = cpu_per_message(*(proxy_side(node, rig.scanned()) for node in (rig.node, full)))

@@ -1,4 +1,4 @@
-"""Wall-clock seconds of the commands and pages that have no target, start-up included, on four kinds of mail."""
+"""Seconds taken by the commands and pages that have no target, start-up included, on four kinds of mail."""
 
 import contextlib
 import io
