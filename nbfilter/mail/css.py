@@ -34,7 +34,7 @@ _HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})")
 _RGB = re.compile(r"rgba?\( *(\d{1,3})[, ]+(\d{1,3})[, ]+(\d{1,3})(?:[,/ ]+(\d?\.\d+|\d))? *\)")
 # Comments, strings and addresses: what looks like a declaration inside them is none.
 INERT = re.compile(r"""/\*.*?(?:\*/|\Z)|"[^"]*"?|'[^']*'?|\((?<=url\()[^)]*""", re.DOTALL)
-# Whatever could hide text, and for speed little else: unusual properties, small type, pale ink, a dark ground.
+# All that could hide text, and for speed little else: rare properties, small type, pale ink, a dark ground.
 _SUSPECT = re.compile(
     r""";\s*(?: display \s*:\s* n | visibility | opacity | overflow | position
     | font(?:-size)? \s*:\s* (?=[\d.+]) \+?0*

@@ -4,6 +4,7 @@ import pytest
 
 from nbfilter.mail import Message, address, css, identity, read, stamp
 from nbfilter.mail.reading import MAX_MARKUP, MAX_TEXT
+from nbfilter.tokens import FIELDS, Tokenizer
 from tests.mail.hostile import HTML, PADDED
 
 
@@ -191,11 +192,13 @@ FRAGMENTS = [
 def test_no_input_raises():
     chance = random.Random(1)
     openings = b"", b"Subject: ", b"Content-Type: ", HTML, HTML + b"<style>", multipart("mixed").encode()[:-9]
-    for _ in range(20_000):
+    tokenizer = Tokenizer(bytes(16), FIELDS, 2)
+    for _ in range(15_000):
         message = Message(
             chance.choice(openings) + b"".join(chance.choices(FRAGMENTS, k=chance.randint(0, 40)))
         )
         page = read(message)
+        tokenizer.bag(message)
         assert len(page.body) <= MAX_TEXT and len(page.markup) <= MAX_MARKUP
         "".join(
             [*page, address(message.header("from")), *(p.filename + p.text() for p in message.walk())]
