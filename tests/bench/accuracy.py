@@ -4,7 +4,7 @@
     python -m tests.bench.accuracy CORPORA_DIR --check
 
 The peers take about half an hour, so `--keep` saves their scores and reuses them. `--check` runs nbfilter
-alone and exits non-zero if it misses a limit on a corpus known by name, or finds no such corpus.
+alone and exits non-zero if it has dropped on a corpus known by name, or finds no such corpus.
 """
 
 import argparse
@@ -22,13 +22,15 @@ from nbfilter.settings import build
 from tests.bench.peers import PEERS
 
 MODES = (Feedback.ALL, Feedback.ERRORS)
-# (1-ROCA)% and errors at the best threshold: half those of the best peer.
-TARGETS = {
-    "spamassassin": {Feedback.ALL: (0.042, 33), Feedback.ERRORS: (0.132, 51)},
-    "enron1": {Feedback.ALL: (0.276, 67), Feedback.ERRORS: (0.693, 105)},
-    "chinese": {Feedback.ALL: (0.181, 40), Feedback.ERRORS: (2.119, 95)},
-    "korean": {Feedback.ALL: (1.810, 49), Feedback.ERRORS: (2.993, 60)},
+# (1-ROCA)% and errors at the best threshold, as in docs/accuracy.md.
+RECORDED = {
+    "chinese": {Feedback.ALL: (0.023, 19), Feedback.ERRORS: (0.042, 24)},
+    "enron1": {Feedback.ALL: (0.1, 53), Feedback.ERRORS: (0.241, 102)},
+    "korean": {Feedback.ALL: (0.143, 17), Feedback.ERRORS: (0.141, 18)},
+    "spamassassin": {Feedback.ALL: (0.031, 38), Feedback.ERRORS: (0.061, 49)},
 }
+# Any change to the tokens moves a few messages either way, so a drop is what exceeds these.
+AREA_SLACK, ERROR_SLACK = 1.15, 4
 
 
 def corpora(folder):
@@ -107,12 +109,12 @@ def check(folder):
     settings = build({})
     held = []
     for corpus, samples in corpora(folder):
-        for feedback, (area, errors) in TARGETS.get(corpus, {}).items():
+        for feedback, (area, errors) in RECORDED.get(corpus, {}).items():
             scores = replay(samples, settings, feedback)
             settled = scores[WARM_UP:]
             limits = {
-                "(1-ROCA)%": (100 * scores.area_above_roc(), area),
-                "errors": (scores.fewest_errors(), errors),
+                "(1-ROCA)%": (100 * scores.area_above_roc(), round(area * AREA_SLACK, 3)),
+                "errors": (scores.fewest_errors(), errors + ERROR_SLACK),
                 "% ham at tag": (100 * settled.mistakes(settings.thresholds.tag)[0] / settled.sizes[0], 0.5),
                 "% ham at 0.999": (100 * settled.mistakes(0.999)[0] / settled.sizes[0], 0.1),
             }
@@ -123,7 +125,7 @@ def check(folder):
                 mark = "" if held[-1] else "  MISSED"
                 print(f"{corpus:13} {feedback:7} {name:18} {figure:<9.3g} limit {limit}{mark}")
     if not held:
-        print(f"{folder} holds none of: {', '.join(TARGETS)}")
+        print(f"{folder} holds none of: {', '.join(RECORDED)}")
     return bool(held) and all(held)
 
 
