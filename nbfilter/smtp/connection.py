@@ -139,7 +139,7 @@ class Connection(Wire):
         for block in body.encode(chunks):
             if gathered >= BLOCK:
                 gathered = 0
-                await self.catch_up(self.manners.timeout)
+                await self.catch_up(self.manners.timeout, unless_spoken_to=True)
             if not self.usable:
                 break
             self.outgoing.append(block)

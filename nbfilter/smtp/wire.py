@@ -93,12 +93,12 @@ class Wire(asyncio.Protocol):
                 self.socket.write(b"".join(self.outgoing))
             self.outgoing.clear()
 
-    async def catch_up(self, timeout: float) -> None:
+    async def catch_up(self, timeout: float, unless_spoken_to: bool = False) -> None:
         """Send what has gathered, let other connections run, and wait until the peer can take more."""
         self.flush()
         await asyncio.sleep(0)
         deadline = self.loop.time() + timeout
-        while self.clogged and not self.socket.is_closing():
+        while self.clogged and not (self.socket.is_closing() or (unless_spoken_to and self.incoming)):
             await self._wait(deadline)
 
     async def start_tls(self, context: ssl.SSLContext, timeout: float, peer_name: str | None = None) -> None:

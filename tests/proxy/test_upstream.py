@@ -69,6 +69,11 @@ def test_replies_that_are_not_about_the_message_defer_it(keep, upstream, step, a
     assert step == "DATA" or upstream.commands.count("DATA") <= 1  # content is never sent twice
 
 
+def test_a_refusal_is_heard_while_the_upstream_has_stopped_reading(proxy, upstream):
+    upstream.script["BODY"] = lambda _: time.sleep(0.3) or "552 5.3.4 Enough"
+    assert proxy.send(ham(1) + b"x" * (20 << 20)) == "552 5.3.4 Enough"
+
+
 def test_with_the_upstream_down_everything_is_offered_and_mail_is_deferred(keep):
     port = free_port()
     proxy = keep(Proxy(f"smtp://127.0.0.1:{port}"))
