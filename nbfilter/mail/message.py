@@ -156,6 +156,11 @@ class Message:
             if part.content_type.startswith("message/"):
                 part.content_type = "text/plain"
             yield part
+            if self._budget.salvaged == MAX_SALVAGED // 2:  # the other half goes to the last parts
+                last = end
+                for _ in range(MAX_SALVAGED // 2):
+                    last = max(data.rfind(b"\n--", position, last), position)
+                position = last
 
     def _descend(self) -> bool:
         self._budget.scanned -= self.size

@@ -38,6 +38,7 @@ PADDED = {
     "parameters": lambda n: b"Content-Type: text/plain" + fill(b';a="', n) + b";charset=x\n\n" + TEXT,
     "empty parts": lambda n: MIXED + fill(b"--b\n\n", n) + b"--b\n\n" + TEXT,
     "typed empty parts": lambda n: MIXED + fill(b"--b\nContent-Type: text/html\n\n", n) + b"--b\n\n" + TEXT,
+    "blank parts": lambda n: MIXED + fill(b"--b\n" + HTML + b"<p>\n", n) + b"--b\n\n" + TEXT,
     "near boundaries": lambda n: MIXED + b"--b\n\n" + fill(b"--b-\n", n) + b"--b\n\n" + TEXT,
     "parts full of headers": lambda n: MIXED + fill(b"--b\n" + b"a:\n" * 999 + b"\n", n) + b"--b\n\n" + TEXT,
     "parts full of tags": lambda n: (
