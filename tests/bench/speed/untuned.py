@@ -24,9 +24,9 @@ def table(rig):
         f"{USUAL:,} messages": corpus[:USUAL],
         f"{10 * USUAL:,} messages": list(stretched(corpus, 0, 10 * USUAL)),
         f"{USUAL:,} Korean": rig.corpus("korean")[:USUAL],
-        "60 of 2 MB": [
-            (bool(n % 2), with_attachment(2 * MB, (samples.spam if n % 2 else samples.ham)(n).decode(), n))
-            for n in range(60)
+        "360 of 0.5 MB": [  # fewer would be too few for `tune`
+            (bool(n % 2), with_attachment(MB // 2, (samples.spam if n % 2 else samples.ham)(n).decode(), n))
+            for n in range(360)
         ],
     }
     timings = [dict(_timings(rig, labelled)) for labelled in columns.values()]
