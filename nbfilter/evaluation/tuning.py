@@ -82,7 +82,7 @@ def recommend(scores: Scores, rate: float, current_tag: float, current_reject: f
     if ham < _MIN_HAM or not spam:
         raise NbfilterError(
             f"too little data to tune on: {ham} ham and {spam} spam have scores from a trained model. "
-            f"A false positive rate of {_percent(rate)} takes {_needed(rate)} ham to show, and some spam"
+            f"A rate of {_percent(rate)} takes {max(_needed(rate), _MIN_HAM)} ham to show, and some spam"
         )
     tag = advise(scores, rate, _MIN_TAG)
     if tag is None:
