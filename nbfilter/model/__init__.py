@@ -2,6 +2,7 @@
 
 from nbfilter.model.bag import Bag
 from nbfilter.model.base import MAX_BITS, MIN_BITS, Explanation, Model, Origin, Working, probability
+from nbfilter.model.classifier import Classifier
 from nbfilter.model.kinds import KINDS, create
 
 __all__ = [
@@ -9,6 +10,7 @@ __all__ = [
     "MAX_BITS",
     "MIN_BITS",
     "Bag",
+    "Classifier",
     "Explanation",
     "Model",
     "Origin",

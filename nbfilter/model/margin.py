@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -17,15 +18,19 @@ from nbfilter.model.bag import STRETCH, Bag, Place
 
 Vector = NDArray[np.float32]
 
-NAIVE = 0.04  # the weight of the naive Bayes evidence; the learned weights correct it
-FLOOR, RARITY = 0.7, 2.7  # a token's size is |evidence| + FLOOR + RARITY * rarity, times its prominence
-DAMPING, SHORT = 0.19, 25.0  # a field counts (energy + SHORT) ** -DAMPING, so long ones do not drown the rest
-# A window's margin counts less DOUBT + NARROW / its stretches + NEAR_WHOLE / the stretches left out.
-HEAD_DOUBT, TAIL_DOUBT, NARROW, NEAR_WHOLE, STEEPNESS = 0.25, 0.8, 0.2, 6.0, 3.5
+NAIVE, FADING = 0.06, 0.2  # the naive evidence counts NAIVE * (examples / 1000) ** -FADING
+FLOOR, RARITY = 1.0, 2.5  # a token's size is |evidence| + FLOOR + RARITY * rarity, times its prominence
+DAMPING, SHORT = 0.2, 60.0  # a field counts (energy + SHORT) ** -DAMPING, so long ones do not drown the rest
+# A part of the text counts STEEPNESS * (its margin - DOUBT - NEAR_WHOLE / the stretches left out), at most
+# its margin. The end is doubted more: the last lines of good mail are often an advertisement.
+HEAD_DOUBT, TAIL_DOUBT, NEAR_WHOLE, STEEPNESS = 0.3, 1.0, 5.0, 4.0
 
+HEADS, TAILS = (1, 2, 4, 8, 16, 32), (4, 8, 16, 32)  # widths, in stretches
+
+# By place. The opening of a text says the most about it.
 _PROMINENCE = np.ones(256, np.float32)
-_PROMINENCE[: Place.TEXT] = 1.2, 1.2, 0.35, 0.6
-_PROMINENCE[Place.TEXT :] = (1 + np.arange(256 - Place.TEXT) * STRETCH / 60) ** -0.5
+_PROMINENCE[: Place.TEXT] = 1.5, 1.0, 0.25, 1.3
+_PROMINENCE[Place.TEXT :] = (1 + np.arange(256 - Place.TEXT) * STRETCH / 40) ** -0.5
 
 
 class View(NamedTuple):
@@ -67,7 +72,8 @@ class Assessment:
         sizes += np.abs(evidence)
         self._places = places = bag.places.astype(np.intp)
         sizes *= _PROMINENCE.take(places)
-        self._sizes, self._terms = sizes, sizes * (evidence * NAIVE + weights)
+        evidence *= NAIVE * ((examples[0] + examples[1] + 20) / 1000) ** -FADING
+        self._sizes, self._terms = sizes, sizes * (evidence + weights)
 
         sums = np.bincount(places, self._terms, Place.TEXT).tolist()
         energies = np.bincount(places, sizes * sizes, Place.TEXT).tolist()
@@ -75,44 +81,25 @@ class Assessment:
 
     def _choose(self, sums: list[float], energies: list[float], bias: float) -> None:
         meta, route, markup, title = energies[: Place.TEXT]
-        a, b, c = (
-            (meta + route + SHORT) ** -DAMPING,
-            (markup + SHORT) ** -DAMPING,
-            (title + SHORT) ** -DAMPING,
-        )
-        self._damping = a, a, b, c
+        meta += markup  # one field: on their own, the few tokens of plain mail's markup would count for much
+        a, b, c = (meta + SHORT) ** -DAMPING, (route + SHORT) ** -DAMPING, (title + SHORT) ** -DAMPING
+        self._damping = a, b, a, c
         fixed_sum = (
-            a * (sums[Place.META] + sums[Place.ROUTE]) + b * sums[Place.MARKUP] + c * sums[Place.TITLE]
+            a * (sums[Place.META] + sums[Place.MARKUP]) + b * sums[Place.ROUTE] + c * sums[Place.TITLE]
         )
-        fixed_energy = a * a * (meta + route) + b * b * markup + c * c * title + 1
+        fixed_energy = a * a * meta + b * b * route + c * c * title + 1
         sums, energies = [0, *accumulate(sums[Place.TEXT :])], [0, *accumulate(energies[Place.TEXT :])]
 
-        def view(start: int, stop: int) -> tuple[float, int, int, float, float]:
+        length = len(sums) - 1
+        for start, stop, doubt in _windows(length):
             energy = energies[stop] - energies[start]
             damping = (energy + SHORT) ** -DAMPING
             scale = (fixed_energy + damping * damping * energy) ** -0.5
-            return (
-                (fixed_sum + damping * (sums[stop] - sums[start])) * scale + bias,
-                start,
-                stop,
-                scale,
-                damping,
-            )
-
-        length = len(sums) - 1
-        self.whole = self.best = View(*view(0, length))
-        width = 1
-        while width < length:
-            doubt = NARROW / width + NEAR_WHOLE / (length - width)
-            self._consider(view(0, width), doubt + HEAD_DOUBT)
-            if width >= 4:  # the last lines of good mail are often an advertisement
-                self._consider(view(length - width, length), doubt + TAIL_DOUBT)
-            width *= 2
-
-    def _consider(self, view: tuple[float, int, int, float, float], doubt: float) -> None:
-        margin = min(view[0], STEEPNESS * (view[0] - doubt))
-        if margin > self.best.margin:
-            self.best = View(margin, *view[1:])
+            margin = (fixed_sum + damping * (sums[stop] - sums[start])) * scale + bias
+            if not doubt:
+                self.whole = self.best = View(margin, start, stop, scale, damping)
+            elif margin > self.best.margin < (doubted := STEEPNESS * (margin - doubt)):
+                self.best = View(min(margin, doubted), start, stop, scale, damping)
 
     def features(self, view: View) -> Vector:
         """How much each token's weight adds to the view's margin."""
@@ -127,3 +114,16 @@ class Assessment:
         shares[: Place.TEXT] = [damping * view.scale for damping in self._damping]
         shares[Place.TEXT + view.start : Place.TEXT + view.stop] = view.damping * view.scale
         return shares.take(self._places)
+
+
+@cache
+def _windows(length: int) -> list[tuple[int, int, float]]:
+    """(start, stop, doubt): the whole text, then its beginnings and its ends."""
+    widths = [width for width in HEADS if width < length]
+    heads = [(0, width, HEAD_DOUBT + NEAR_WHOLE / (length - width)) for width in widths]
+    tails = [
+        (length - width, length, TAIL_DOUBT + NEAR_WHOLE / (length - width))
+        for width in TAILS
+        if width < length
+    ]
+    return [(0, length, 0.0), *heads, *tails]

@@ -13,20 +13,21 @@ import numpy as np
 from nbfilter.model.bag import Bag
 from nbfilter.model.base import Arrays, Explanation, Model, Origin, Slots
 from nbfilter.model.calibration import Calibration
-from nbfilter.model.margin import Assessment, Vector, View
+from nbfilter.model.margin import Assessment, Vector
 from nbfilter.model.rehearsal import Example, Pool
 
-RATE, BIAS_RATE = 0.8, 0.08
-MOST_PULL = 2.0  # the sum of all steps on one example, rehearsals included
+BIAS_RATE = 0.1
+MOST_PULL = 4.0  # the sum of all steps on one example, rehearsals included
 REHEARSALS = {Origin.SAMPLE: 10, Origin.REPORT: 40}  # reports are few, so each can afford more
-SETTLED = 0.6  # the margin that a corrected mistake is given
+HARD = 1.5  # an example below this margin is kept for rehearsal, and sets one off
+SETTLED = 0.7  # the margin that a corrected mistake is given
 MOST_NUDGE = 2.0  # to one weight, in settling
 IMPLAUSIBLE = 1.0  # a report that the model contradicts by this margin is more often wrong than right
 
 
 class SemiNaive(Model):
     kind = "semi-naive"
-    default_smoothing = 0.04
+    default_smoothing = 0.08
     _columns = 3  # the third holds the weight, as the bits of a float32
 
     def __init__(self, bits: int, smoothing: float | None = None) -> None:
@@ -52,7 +53,7 @@ class SemiNaive(Model):
     def learn(self, bag: Bag, spam: bool, origin: Origin) -> None:
         slots, sign = self._slots(bag), 1 if spam else -1
         if origin == Origin.AUTOMATIC:
-            self._count(slots, spam, 1)
+            self._count(slots, spam, 1)  # the filter's own verdict is no evidence that it was right
             return
         assessment = self._assess(bag, slots)
         if origin == Origin.SAMPLE:
@@ -61,10 +62,10 @@ class SemiNaive(Model):
         example = Example(bag, spam)
         if origin == Origin.SAMPLE or margin > -IMPLAUSIBLE:
             self._step(example, slots, assessment)
-            self._pool.offer(example, hard=example.pull > 0)
+            self._pool.offer(example, hard=margin < HARD)
         self._count(slots, spam, 1)
         self._vouched[spam] += 1
-        if example.pull > 0 or margin < 0:
+        if margin < HARD:
             self._rehearse(REHEARSALS[origin])
         if margin < 0:
             self._settle(bag, slots, sign)
@@ -101,9 +102,8 @@ class SemiNaive(Model):
 
     def _step(self, example: Example, slots: Slots, assessment: Assessment) -> None:
         """Move the example towards a margin of 1, or take back earlier steps that it no longer needs."""
-        # All of a spam must look like spam, and no part of a ham may.
-        sign, view = (1, assessment.whole) if example.spam else (-1, assessment.best)
-        pull = max(0.0, min(MOST_PULL, example.pull + RATE * (1 - sign * view.margin)))
+        sign, view = 1 if example.spam else -1, assessment.best
+        pull = max(0.0, min(MOST_PULL, example.pull + (1 - sign * view.margin)))
         if step := sign * (pull - example.pull):
             example.pull = pull
             self._weights[slots] += assessment.features(view) * step
@@ -118,7 +118,7 @@ class SemiNaive(Model):
         """Put a corrected message on its side through its rarest tokens, which other mail hardly shares."""
         for _ in range(4):  # another view may take over
             assessment = self._assess(bag, slots)
-            view: View = assessment.best
+            view = assessment.best
             shortfall = SETTLED - sign * view.margin
             features = assessment.features(view)
             direction = features / assessment.seen**2

@@ -13,7 +13,6 @@ import string
 from nbfilter.mail import Message
 
 MAX_VALUE = 200  # bytes
-MAX_HOPS = 4
 
 # Their words are tokens. Charsets and transfer encodings are not: the same text must score the same.
 _WORDED = "from to reply-to organization x-mailer user-agent x-priority".split()  # noqa: SIM905
@@ -30,7 +29,7 @@ _READ = {name.encode(): name for name in [*_WORDED, *_IDS, "date"]}
 _ONE_WORD = {name.encode(): name.replace("-", "") for name in [*_READ.values(), *_NOTED]}
 
 LABELS = (*_READ.values(), "header", "received")
-MAX_TEXT = (len(_READ) + MAX_HOPS) * (MAX_VALUE + 2) + sum(len(name) + 1 for name in _ONE_WORD)
+MAX_TEXT = (len(_READ) + 1) * (MAX_VALUE + 2) + sum(len(name) + 1 for name in _ONE_WORD)
 
 _SIGNS, _DIGITS = string.punctuation.encode(), string.digits.encode()
 _CAPITALS_AND_DIGITS = string.ascii_uppercase.encode() + _DIGITS
@@ -41,8 +40,9 @@ _FORM = bytes.maketrans(
     b"a" * 26 + b"u" * 26 + b"9" * 10 + b"x" * len(_SIGNS) + b"s",
 )
 # Delivery adds hops inside the site, and fetches from a mailbox, after the filter has seen the mail.
-_ADDRESS = re.compile(rb"[\[(](?:IPv6:)?(\d{1,3}\.\d{1,3}\.|[0-9a-fA-F]{0,4}:[0-9a-fA-F]{0,4}:)")
-_PRIVATE = re.compile(rb"127\.|10\.|192\.168\.|172\.(?:1[6-9]|2\d|3[01])\.|::|f[c-e]\w\w:")
+_PRIVATE = re.compile(
+    rb"[\[(](?:(?:127|10|192\.168|172\.(?:1[6-9]|2\d|3[01]))\.\d+\.\d|(?:IPv6:)?(?:::1\b|f[c-e]\w\w:))"
+)
 _FETCHED = re.compile(rb"with (?:UTF8)?(?:LMTP|IMAP|POP3)")
 
 
@@ -69,18 +69,16 @@ def words(message: Message) -> list[tuple[str, str]]:
 
 
 def phrases(message: Message) -> list[tuple[str, str]]:
-    """(label, text) for the headers' order and the message's route, in which neighbouring words count too."""
+    """(label, text) for the headers' order and the message's way in, in which neighbouring words count too."""
     order = " ".join(filter(None, map(_ONE_WORD.get, reversed(message.first))))
-    route: list[bytes] = []
-    for hop in [value for name, value in message.headers if name == b"received"]:
-        hop = hop[:MAX_VALUE].partition(b";")[0]  # the date follows the semicolon
-        if route or _from_outside(hop):
-            route.append(hop)
-            if len(route) == MAX_HOPS:
-                break
-    return [("header", order), ("received", b" ".join(route).translate(_NO_NUMBERS).decode("latin-1"))]
+    return [("header", order), ("received", _entry(message).translate(_NO_NUMBERS).decode("latin-1"))]
 
 
-def _from_outside(hop: bytes) -> bool:
-    address = _ADDRESS.search(hop)
-    return address is not None and not _PRIVATE.match(address[1]) and not _FETCHED.search(hop)
+def _entry(message: Message) -> bytes:
+    """The latest hop from outside, without its date. Earlier hops are the sender's word, and add errors."""
+    for name, value in message.headers:
+        if name == b"received" and value.startswith(b"from") and not value.startswith(b"from localhost"):
+            hop = value[:MAX_VALUE].partition(b";")[0]
+            if not _PRIVATE.search(hop) and not _FETCHED.search(hop):
+                return hop
+    return b""
