@@ -86,20 +86,17 @@ class Browser:
         comments: Any = document.xpath("//comment()|//processing-instruction()")
         for node in *unshown, *comments:
             node.extract()
-        hidden = self._remove_hidden(document)
-        if sum(map(len, hidden)) > _LONG_PREVIEW:
+        if self._remove_hidden(document) > _LONG_PREVIEW:
             self.hints["concealed"] = None
         self._collect_links(document)
         # With the inline tags gone and their text joined up, each remaining break is a break between words.
         document.strip_tags(_INLINE)
         if document.root is not None:
             document.root.normalize()
-        text = " ".join(document.strings)
-        # Nobody sends a blank page: if nothing seems to show, some reader shows what we took for hidden.
-        return text if text.strip() or document.select("img") else " ".join(hidden[::-1])
+        return " ".join(document.strings)
 
-    def _remove_hidden(self, document: turbohtml.Document) -> list[str]:
-        """Take out the text that cannot be seen, and return it.
+    def _remove_hidden(self, document: turbohtml.Document) -> int:
+        """Take out the text that cannot be seen, and return its length.
 
         Only an element whose own style departs from dark, readable type on a light ground can start hiding
         text, so the rest of the tree is never visited.
@@ -128,7 +125,7 @@ class Browser:
                         hidden.append(child)
         for node in hidden:
             node.extract()
-        return [node.text.strip() for node in hidden]
+        return sum(len(node.text.strip()) for node in hidden)
 
     def _suspects(self, document: turbohtml.Document) -> Iterator[Element]:
         for name, declaration in _HIDING.items():

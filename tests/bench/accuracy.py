@@ -24,10 +24,10 @@ from tests.bench.peers import PEERS
 MODES = (Feedback.ALL, Feedback.ERRORS)
 # (1-ROCA)% and errors at the best threshold, as in docs/accuracy.md.
 RECORDED = {
-    "chinese": {Feedback.ALL: (0.023, 19), Feedback.ERRORS: (0.042, 24)},
-    "enron1": {Feedback.ALL: (0.1, 53), Feedback.ERRORS: (0.241, 102)},
-    "korean": {Feedback.ALL: (0.143, 17), Feedback.ERRORS: (0.141, 18)},
-    "spamassassin": {Feedback.ALL: (0.031, 38), Feedback.ERRORS: (0.061, 49)},
+    "chinese": {Feedback.ALL: (0.023, 21), Feedback.ERRORS: (0.056, 26)},
+    "enron1": {Feedback.ALL: (0.111, 59), Feedback.ERRORS: (0.315, 103)},
+    "korean": {Feedback.ALL: (0.133, 17), Feedback.ERRORS: (0.136, 16)},
+    "spamassassin": {Feedback.ALL: (0.022, 32), Feedback.ERRORS: (0.068, 45)},
 }
 # Any change to the tokens moves a few messages either way, so a drop is what exceeds these.
 AREA_SLACK, ERROR_SLACK = 1.15, 4

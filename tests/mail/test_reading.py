@@ -101,11 +101,7 @@ def test_hidden_text_is_not_read(opening):
     ],
 )
 def test_text_that_may_show_is_read(opening):
-    assert shown(f"{opening}cheap pills<img>") == ["cheap", "pills"]
-
-
-def test_a_page_that_seems_blank_is_read_after_all():
-    assert shown("<p hidden>cheap<p hidden>pills") == ["cheap", "pills"]
+    assert shown(f"{opening}cheap pills") == ["cheap", "pills"]
 
 
 def test_the_quick_screen_passes_every_style_that_hides():
