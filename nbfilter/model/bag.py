@@ -43,7 +43,7 @@ class Bag:
     def to_bytes(self) -> bytes:
         """All ids (4 bytes each, little-endian), then all occurrences, then all places (1 byte each)."""
         occurrences = np.minimum(self.occurrences, MAX_OCCURRENCES).astype(np.uint8)
-        return self.ids.astype("<u4").tobytes() + occurrences.tobytes() + self.places.tobytes()
+        return b"".join(array.tobytes() for array in (self.ids.astype("<u4"), occurrences, self.places))
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Bag:

@@ -60,7 +60,7 @@ class Assessment:
         smoothing: float,
         bias: float,
     ) -> None:
-        """`counts` has a row for ham and one for spam, and is overwritten."""
+        """`counts` has a row for ham and one for spam."""
         ham, spam = counts[0], counts[1]
         self.seen = ham + spam + 1
         # Each class's counts are scaled to the geometric mean of the class sizes.
@@ -103,27 +103,23 @@ class Assessment:
 
     def features(self, view: View) -> Vector:
         """How much each token's weight adds to the view's margin."""
-        return self._sizes * self._shares(view)
+        return self._scaled(self._sizes, view)
 
     def terms(self, view: View) -> Vector:
         """What each token adds to the view's margin."""
-        return self._terms * self._shares(view)
+        return self._scaled(self._terms, view)
 
-    def _shares(self, view: View) -> Vector:
+    def _scaled(self, values: Vector, view: View) -> Vector:
         shares = np.zeros(256, np.float32)
         shares[: Place.TEXT] = [damping * view.scale for damping in self._damping]
         shares[Place.TEXT + view.start : Place.TEXT + view.stop] = view.damping * view.scale
-        return shares.take(self._places)
+        return values * shares.take(self._places)
 
 
 @cache
 def _windows(length: int) -> list[tuple[int, int, float]]:
     """(start, stop, doubt): the whole text, then its beginnings and its ends."""
-    widths = [width for width in HEADS if width < length]
-    heads = [(0, width, HEAD_DOUBT + NEAR_WHOLE / (length - width)) for width in widths]
-    tails = [
-        (length - width, length, TAIL_DOUBT + NEAR_WHOLE / (length - width))
-        for width in TAILS
-        if width < length
-    ]
-    return [(0, length, 0.0), *heads, *tails]
+    parts = [(0, width, HEAD_DOUBT) for width in HEADS if width < length]
+    parts += [(length - width, length, TAIL_DOUBT) for width in TAILS if width < length]
+    doubted = [(start, stop, doubt + NEAR_WHOLE / (length - stop + start)) for start, stop, doubt in parts]
+    return [(0, length, 0.0), *doubted]

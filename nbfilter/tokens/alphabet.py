@@ -53,8 +53,8 @@ def fold(character: str) -> str:
         return ""
     if latin := _LATIN_NAME.search(unicodedata.name(character, "")):
         return latin[1].lower()
-    base, *marks = unicodedata.normalize("NFD", character)
-    bare = base if _ACCENTS.issuperset(map(ord, marks)) else character
+    parts = unicodedata.normalize("NFD", character)
+    bare = parts[0] if _ACCENTS.issuperset(map(ord, parts[1:])) else character
     return bare.translate(_LOOK_ALIKES).lower().translate(_LOOK_ALIKES)
 
 

@@ -69,7 +69,7 @@ def words(message: Message) -> list[tuple[str, str]]:
 
 
 def phrases(message: Message) -> list[tuple[str, str]]:
-    """(label, text) for the headers' order and the message's way in, in which neighbouring words count too."""
+    """(label, text) for the headers' order and the message's way in, where neighbouring words count too."""
     order = " ".join(filter(None, map(_ONE_WORD.get, reversed(message.first))))
     return [("header", order), ("received", _entry(message).translate(_NO_NUMBERS).decode("latin-1"))]
 

@@ -74,7 +74,7 @@ class Tokenizer:
         words = self._words(message)
         prefixes = {salt: "" if label == "body" else f"{label}:" for label, salt in self._salts.items()}
         spelled = [spell(words.text[a + 1 : b + 1]) for a, b in zip(words.before, words.last, strict=True)]
-        found = []
+        found: list[tuple[int, int, int]] = []
         for length, (span, hashes, whole) in enumerate(self._grams(words), 1):
             firsts = np.arange(len(spelled))[span][whole].tolist()
             found += zip(firsts, [length] * len(firsts), (hashes[whole] >> 32).tolist(), strict=True)
