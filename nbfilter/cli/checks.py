@@ -7,10 +7,12 @@ import asyncio
 import errno
 import fcntl
 import os
+import pwd
 import ssl
+import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -18,9 +20,12 @@ from nbfilter import proxy
 from nbfilter.daemon import sockets, supervisor
 from nbfilter.engine import Engine
 from nbfilter.errors import NbfilterError, Unavailable
+from nbfilter.feedback.imap import Imap
+from nbfilter.feedback.maildir import Maildir
 from nbfilter.proxy import configure
 from nbfilter.settings import Settings, split_listen, trusted
 from nbfilter.settings.base import LOOPBACK, Network
+from nbfilter.settings.feedback import ImapUrl, Watch
 from nbfilter.store import RedisStore, connect
 
 _RENEW_DAYS = 14
@@ -37,7 +42,7 @@ class Finding(NamedTuple):
     fix: str = ""
 
 
-def examine(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
+def examine(read_settings: Callable[[], Settings], config: Path | None) -> Iterator[Finding]:
     try:
         settings = read_settings()
         supervisor.check(settings)
@@ -48,8 +53,30 @@ def examine(read_settings: Callable[[], Settings]) -> Iterator[Finding]:
             )
         return
     yield Finding("ok", "config", "The settings are valid.")
-    for check in _policy, _folders, _ports, _exposure, _certificate, _upstreams, _store:
+    yield from _permissions(settings, config)
+    for check in _policy, _folders, _ports, _exposure, _certificate, _upstreams, _watches, _store:
         yield from check(settings)
+
+
+def _permissions(settings: Settings, config: Path | None) -> Iterator[Finding]:
+    """Root can read everything, so ask as the daemon's user, who owns state_dir."""
+    try:
+        user = pwd.getpwuid(settings.state_dir.stat().st_uid)
+    except (OSError, KeyError):
+        return
+    if os.geteuid() or not user.pw_uid:
+        return
+    paths = [config, settings.proxy.tls_certificate, settings.proxy.tls_key, settings.proxy.upstream_ca]
+    paths += [settings.redis.ca_file]
+    for watch in settings.feedback.watch:
+        paths += [watch.maildir, watch.password_file, watch.ca_file]
+    groups = os.getgrouplist(user.pw_name, user.pw_gid)
+    for path in filter(os.path.exists, filter(None, paths)):
+        test = ["test", "-r", str(path)]
+        if subprocess.call(test, user=user.pw_uid, group=user.pw_gid, extra_groups=groups):
+            text = f"The daemon's user, {user.pw_name}, cannot read {path}."
+            fix = "Let that user's group read it, and enter the folders above it."
+            yield Finding("problem", "files", text, fix)
 
 
 def _policy(settings: Settings) -> Iterator[Finding]:
@@ -207,6 +234,27 @@ def _extensions(settings: Settings, url: str, offered: Mapping[str, str]) -> Ite
         else:
             text = f"{url} does not offer {needed}, so it takes all mail as coming from nbfilter."
             yield Finding("warning", "upstream", text, fix)
+
+
+def _watches(settings: Settings) -> Iterator[Finding]:
+    for watch in settings.feedback.watch:
+        try:
+            with closing(_open(watch)) as mailbox:
+                mailbox.folders()
+        except (NbfilterError, OSError, UnicodeError) as error:
+            fix = "Correct its entry in feedback.watch. Nothing is learned from it until then."
+            yield Finding("problem", "watch", f"{watch.name}: {error}", fix)
+        else:
+            yield Finding("ok", "watch", f"{watch.name} can be read.")
+
+
+def _open(watch: Watch) -> Imap | Maildir:
+    if watch.maildir:
+        return Maildir(watch.maildir)
+    password = watch.password.get_secret_value() if watch.password else ""
+    if watch.password_file:
+        password = watch.password_file.read_text("utf-8-sig").rstrip("\r\n")
+    return Imap(ImapUrl.parse(watch.name), password, watch.ca_file)
 
 
 def _store(settings: Settings) -> Iterator[Finding]:

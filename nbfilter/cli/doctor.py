@@ -13,9 +13,12 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 def doctor(config: ConfigOption = None, local: LocalOption = False) -> None:
     """Check the set-up and say how to fix what is wrong. Sends no mail. Exits 1 if there is a problem."""
     from nbfilter.cli.checks import examine
+    from nbfilter.settings import find
 
     levels: Counter[str] = Counter()
-    for level, topic, text, fix in examine(lambda: load_settings(config, local)):
+    for level, topic, text, fix in examine(
+        lambda: load_settings(config, local), None if local else find(config)
+    ):
         levels[level] += 1
         typer.echo(f"{typer.style(level.ljust(8), fg=_COLOURS[level])} {topic:12} {printable(text)}")
         if fix:

@@ -136,11 +136,16 @@ def _corpus(index: Path | None, spam: list[str] | None, ham: list[str] | None) -
     from nbfilter.evaluation.corpus import from_index, from_mailboxes
 
     if bool(index) == bool(spam or ham):
-        raise NbfilterError("give either an index, or --spam PATH and --ham PATH")
+        raise NbfilterError("give either an index, or --spam PATH and --ham PATH, repeated for each PATH")
     sources = Sources()
     with tempfile.TemporaryFile() as spool:
         if index:
-            samples = from_index(index)
+            try:
+                samples = from_index(index)
+            except NbfilterError as error:
+                raise NbfilterError(
+                    f"{error}\nif it is mail, not an index, give it as --spam or --ham"
+                ) from None
         else:
             samples = from_mailboxes(sources.read(spam or ()), sources.read(ham or ()), spool, complain)
         for name, label in ("spam", True), ("ham", False):

@@ -60,7 +60,8 @@ def init(
                 f"{path} exists already, and is left as it is. Name another with -c FILE"
             ) from None
         raise NbfilterError(f"cannot write {path}: {error.strerror}. Use sudo, or -c FILE") from None
-    _instruct(path, placement, "" if path == loading.DEFAULT_PATH else f" -c {shlex.quote(str(path))}")
+    option = "" if path == loading.DEFAULT_PATH else f" -c {shlex.quote(str(path))}"
+    _instruct(path, placement, option, values)
 
 
 def _values(placement: Placement, domains: list[str], state_dir: Path | None) -> dict[str, Any]:
@@ -79,10 +80,10 @@ def _values(placement: Placement, domains: list[str], state_dir: Path | None) ->
     return values
 
 
-def _instruct(path: Path, placement: Placement, option: str) -> None:
+def _instruct(path: Path, placement: Placement, option: str, values: dict[str, Any]) -> None:
     """Postfix comes last: from that step on, mail depends on the daemon."""
     deploy = _deploy()
-    if option:  # the systemd unit reads the default file
+    if option or "state_dir" in values:  # the systemd unit can use only the default file and folder
         start = f"nbfilter serve{option}"
     else:
         start = (
@@ -102,8 +103,10 @@ def _instruct(path: Path, placement: Placement, option: str) -> None:
     print("4. Check it all, and open the dashboard:")
     print(f"   nbfilter doctor{option}\n   nbfilter dashboard{option}\n")
     reports = "milter-feedback" if placement == Placement.milter else "feedback"
-    print("5. To let users report mistakes by mail, set spam and ham under [feedback] to full addresses,")
-    print(f"   and follow {deploy}/postfix/{reports}.main.cf")
+    domain = values.get("proxy", {}).get("local_domains", ["example.org"])[0]
+    print("5. To let users report mistakes by mail, set these under [feedback] and reload nbfilter:")
+    print(f'   spam = "spam@{domain}"\n   ham = "ham@{domain}"')
+    print(f"   Then follow {deploy}/postfix/{reports}.main.cf")
 
 
 def _deploy() -> Path:

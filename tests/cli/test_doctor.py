@@ -1,5 +1,9 @@
+import os
 import re
+import shutil
 import socket
+import tempfile
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -124,6 +128,29 @@ def test_a_port_in_use_and_a_folder_that_is_a_file(site):
     with socket.create_server(("127.0.0.1", site.port("feedback"))):
         [folder, port], _ = doctor(site)
     assert str(site.maildir) in folder and "feedback.listen" in port
+
+
+def test_watched_mailboxes_that_cannot_be_opened(site, tmp_path):
+    (tmp_path / "there/cur").mkdir(parents=True)
+    watch = [{"maildir": str(tmp_path / name)} for name in ("there", "absent")]
+    watch.append({"imap": f"imap://user1@127.0.0.1:{free_port()}", "password": "secret"})
+    site.configure(feedback={"watch": watch})
+    [maildir, imap], _ = doctor(site)
+    assert "absent" in maildir and "Connection refused" in imap
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can ask as another user")
+def test_a_config_that_root_can_read_but_the_daemon_cannot(redis_server):
+    with tempfile.TemporaryDirectory() as name:  # other users cannot enter tmp_path
+        folder = Path(name)
+        folder.chmod(0o755)
+        shutil.chown(folder, "nobody")
+        site = Daemon(folder, state_dir=name, redis={"url": redis_server.url}, model={"min_examples": 0})
+        site.config.chmod(0o644)
+        assert not doctor(site)[0]
+        site.config.chmod(0o600)
+        [problem], _ = doctor(site)
+    assert f"nobody, cannot read {site.config}" in problem
 
 
 def test_each_mistake_in_the_file(site):

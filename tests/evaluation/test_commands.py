@@ -40,6 +40,7 @@ def test_tune_from_the_ledger(tmp_path, folders):
 def test_bad_arguments_are_explained(tmp_path, folders):
     for arguments, why in [
         (["evaluate"], "give either an index"),
+        (["evaluate", folders[1]], "give it as --spam or --ham"),
         (["evaluate", *folders[:2]], "holds no ham"),
         (["evaluate", *folders, "--scores", tmp_path / "absent/scores"], "cannot write"),
         (["tune", *folders, "--max-false-positives", "0.1"], "such as 0.1%"),
