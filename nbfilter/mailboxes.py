@@ -10,6 +10,7 @@ import os
 import re
 import secrets
 import socket
+import stat
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -107,8 +108,7 @@ def _sync(folder: Path) -> None:
 
 def _files(path: str) -> list[str]:
     try:
-        os.stat(path)
-        return list(_files_under(path)) if os.path.isdir(path) else [path]
+        return list(_files_under(path)) if stat.S_ISDIR(os.stat(path).st_mode) else [path]
     except OSError as error:
         raise NbfilterError(f"cannot read {error.filename}: {error.strerror}") from error
 

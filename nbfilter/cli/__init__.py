@@ -1,5 +1,6 @@
 """The command line. Commands import what they need when they run, so that `--help` is instant."""
 
+import gc
 import io
 import os
 import sys
@@ -78,6 +79,7 @@ def _options(
 def main() -> None:
     # Our vectors are short: BLAS threads would only spin, and they are not safe to fork with.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(20_000)  # at the default of 700, collecting takes a good part of start-up
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -85,3 +87,5 @@ def main() -> None:
     except NbfilterError as error:
         complain(str(error))
         sys.exit(1)
+    finally:
+        gc.freeze()  # spares the exit a walk over every object

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
@@ -48,6 +49,7 @@ def train(
     if not spam and not ham:
         raise NbfilterError("give --spam PATH, --ham PATH or both")
     with open_engine(config, local) as engine:
+        os.nice(10)  # mail comes first; only now, or an embedded Redis would inherit it
         sources = Sources()
         (spams, spam_items), (hams, ham_items) = sources.counted(spam or []), sources.counted(ham or [])
         # Only a fair sample may calibrate. A first training is one, even if it comes a class at a time.

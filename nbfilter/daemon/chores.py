@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 _RETRY = 0.25  # seconds
 _RECORD_BATCH = 250
+_BULK = 256 << 10  # bytes of changes at once; people's reports do not come so fast
+_BULK_PAUSE, _MAX_WAIT = 0.4, 10  # seconds: a pause that ends a bulk, and the most that one is sat out
 _LONG_STREAM = 1 << 20  # bytes; every process that starts must apply them
 _DISK_RATE = 100_000  # bytes a second that snapshots may write, on average
 
@@ -82,10 +84,21 @@ class Chores:
     def _follow(self) -> None:
         follower = self._store.follower
         try:
+            self._sit_out_bulk_training()
             position = follower.catch_up().position
         finally:
             metrics.replica_lag(time.monotonic() - (follower.confirmed or self._started))
         self._store.database.wait(position)
+
+    def _sit_out_bulk_training(self) -> None:
+        """Learning it all again would slow mail down, and the trainer soon stores a table that holds it."""
+        replica, deadline = self._store.follower.replica, time.monotonic() + _MAX_WAIT
+        head = None
+        while replica and time.monotonic() < deadline:
+            last, head = head, self._store.database.meta().head
+            if head == last or head.offset - replica.position.offset < _BULK:
+                return
+            time.sleep(_BULK_PAUSE)
 
     def _write(self) -> None:
         journal, records = self._engine.journal, self._store.records
@@ -117,7 +130,11 @@ class Upkeep:
                 self._rebuild("the model's settings changed")
             self._settled = True
         if now >= self._next_save:
-            self.snapshot()
+            try:
+                self.snapshot()
+            except NbfilterError as error:  # a full disk must not stop the other chores
+                log.warning("no snapshot: %s", error)
+                self._next_save = now + 60
             if store.database.meta().stream_size > _LONG_STREAM:
                 with suppress(Unavailable):  # another node is at it
                     store.follower.checkpoint(patience=0)

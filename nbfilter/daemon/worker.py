@@ -49,20 +49,16 @@ async def _serve(
     except Exception as error:
         log.error("cannot start: %s", error, exc_info=not isinstance(error, NbfilterError))
         return CANNOT_START
-    watcher = _watch(engine) if watching else None
+    watcher = asyncio.create_task(_watch(engine)) if watching else None
     gc.freeze()  # what is loaded by now stays, so the collector need not walk it
     while (settings := await _next_settings(pipe)) is not None:
-        old, engine.settings = engine.settings, settings
+        engine.settings = settings
         logs.configure(settings.log.level, settings.log.format == "json")
         if "proxy" in services:
             try:
                 services["proxy"].reload()
             except NbfilterError as error:  # a certificate changed again since the supervisor checked it
                 log.error("the proxy keeps its old settings: %s", error)
-        if watcher and settings.feedback != old.feedback:
-            watcher.cancel()
-            await asyncio.wait([watcher])
-            watcher = _watch(engine)
     if watcher:
         watcher.cancel()
     await asyncio.gather(*(service.drain(engine.settings.drain_timeout) for service in services.values()))
@@ -85,14 +81,11 @@ async def _start(name: str, engine: Engine, listener: socket.socket) -> Any:
             return await web.serve(engine, listener)
 
 
-def _watch(engine: Engine) -> asyncio.Task[None]:
-    async def watch() -> None:
-        try:
-            await feedback.watch(engine)
-        except Exception:
-            log.exception("the mailbox watchers stopped")
-
-    return asyncio.create_task(watch())
+async def _watch(engine: Engine) -> None:
+    try:
+        await feedback.watch(engine)
+    except Exception:
+        log.exception("the mailbox watchers stopped")
 
 
 async def _next_settings(pipe: Connection) -> Settings | None:

@@ -23,6 +23,7 @@ from nbfilter.policy import Envelope, Example, Verdict
 from nbfilter.settings import Settings
 from nbfilter.store import MemoryStore, Rank, Record, RedisStore, Reporter, Store, connect
 from nbfilter.store.follower import PATIENCE, Tick, no_tick
+from nbfilter.store.ledger import Vote
 from nbfilter.store.replica import Replica
 from nbfilter.store.voting import Lesson, Outcome
 from nbfilter.telemetry import metrics
@@ -127,14 +128,18 @@ class Engine:
         self, message: Message, envelope: Envelope = _NO_ENVELOPE, can_reject: bool = True
     ) -> Verdict:
         settings, replica = self.settings, self.replica
-        example = Example(mail.identity(message), replica.tokenizer.bag(message), replica.scheme)
+        bag = replica.tokenizer.bag(message)
         with replica.lock:
             missing = status.missing(replica.model.examples, settings.model.min_examples)
-            log_odds = None if missing else replica.model.log_odds(example.bag)
+            log_odds = None if missing else replica.model.log_odds(bag)
             recipients = envelope.recipients if replica.personal else ()
-            personal = [replica.personal.label(settings.users_of(to), example.bag) for to in recipients]
+            personal = [
+                replica.personal.label(settings.users_of(to), bag, replica.model) for to in recipients
+            ]
         verdict = settings.rules.judge(message, envelope, log_odds, personal, can_reject)
-        verdict.missing, verdict.example = missing, example
+        verdict.missing = missing
+        if envelope.client or envelope.recipients:  # mail in transit, which may be recorded and learned
+            verdict.example = Example(mail.identity(message), bag, replica.scheme)
         return verdict
 
     async def scan(self, message: Message, envelope: Envelope, can_reject: bool) -> Verdict:
@@ -217,9 +222,8 @@ class Engine:
     ) -> list[history.HistoryRow]:
         """Remove a reporter's votes as if they had never been cast. Returns them."""
         rows = self.history(reporter, since=since, identities=None if identity is None else [identity])
-        if rows and not dry_run:
-            history.withdraw(self.store, rows)
-            self.rebuild(tick)
+        if not dry_run:
+            self._withdraw(rows, tick)
         return rows
 
     def erase(self, user: str, tick: Tick = no_tick) -> tuple[int, int]:
@@ -231,7 +235,14 @@ class Engine:
         ]
         self.store.records.erase(ids)
         self.store.database.forget_spent(names)
-        return len(self.undo(user, tick=tick)), len(ids)
+        reports = [row for row in self.history(user) if row.rank == Rank.USER]
+        self._withdraw(reports, tick)
+        return len(reports), len(ids)
+
+    def _withdraw(self, rows: Sequence[history.HistoryRow], tick: Tick) -> None:
+        if rows:
+            history.withdraw(self.store, rows)
+            self.rebuild(tick)
 
     # What is stored
 
@@ -247,12 +258,19 @@ class Engine:
         identities: Sequence[bytes] | None = None,
     ) -> list[history.HistoryRow]:
         """The ledger's votes, newest first."""
-        names = None if reporter is None else {reporter, *self.settings.users_of(reporter)}
-        return history.rows(self.store, names, spam, since, identities)[:limit]
+        aliases = self.settings.users_of(reporter or "")
+
+        def wanted(vote: Vote) -> bool:
+            # Only a user goes by other names: admin@example.org is not the admin who ran `train`.
+            named = reporter in (None, vote.reporter) or (vote.rank == Rank.USER and vote.reporter in aliases)
+            return named and spam in (None, vote.spam) and vote.time >= (since or 0)
+
+        return history.rows(self.store, wanted, identities)[:limit]
 
     def vote(self, identity: bytes, reporter: str) -> bool | None:
-        """The label that a reporter has given a message, if any."""
-        return next((row.spam for row in self.history(reporter, identities=[identity])), None)
+        """The label that a user has given a message, if any."""
+        rows = self.history(reporter, identities=[identity])
+        return next((row.spam for row in rows if row.rank == Rank.USER), None)
 
     def record(self, id: str) -> Record | None:
         return self.store.records.get(id)

@@ -1,9 +1,10 @@
 """The ledger as people read it: one row a vote."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from nbfilter.store import Rank, RedisStore
+from nbfilter.store.ledger import Vote
 
 
 class HistoryRow(NamedTuple):
@@ -21,9 +22,7 @@ class HistoryRow(NamedTuple):
 
 def rows(
     store: RedisStore,
-    reporters: Collection[str] | None,
-    spam: bool | None,
-    since: float | None,
+    wanted: Callable[[Vote], bool],
     identities: Sequence[bytes] | None,
 ) -> list[HistoryRow]:
     database = store.database
@@ -43,9 +42,7 @@ def rows(
         )
         for identity, entry in entries.items()
         for vote in entry.votes
-        if (reporters is None or vote.reporter in reporters)
-        and spam in (None, vote.spam)
-        and vote.time >= (since or 0)
+        if wanted(vote)
     ]
     return sorted(found, reverse=True)
 

@@ -7,10 +7,9 @@ if Redis stays away, the oldest are dropped.
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
 from typing import TypeVar
 
-from nbfilter.policy import Example, Verdict, plain_address
+from nbfilter.policy import Example, Verdict
 from nbfilter.settings import Settings
 from nbfilter.store import Rank, Record, Reporter
 from nbfilter.telemetry import metrics
@@ -79,14 +78,9 @@ class Journal:
             self.records.append((record, example))
         if verdict.scored and {"allowed", "blocked", "personal"}.isdisjoint(verdict.reasons):
             label = settings.learning.automatic_label(verdict.probability)
-            if label is not None and not _is_report(envelope.recipients, settings):
+            # A report is scanned on its way to the listener, and its wrapper must not be learned.
+            if label is not None and not any(map(settings.rules.is_feedback, envelope.recipients)):
                 self.lessons.append((example, label))
-
-
-def _is_report(recipients: Sequence[str], settings: Settings) -> bool:
-    """On its way to the feedback listener a report is scanned too, and its wrapper must not be learned."""
-    names = (name for to in map(plain_address, recipients) for name in (to, to.partition("@")[0]))
-    return not {*settings.feedback.spam, *settings.feedback.ham}.isdisjoint(names)
 
 
 def take(queue: deque[T], limit: int) -> list[T]:

@@ -20,6 +20,7 @@ MAX_DEPTH = 30
 MAX_PARTS = 2000
 MAX_SCANNED = 100 << 20  # each level of nesting searches its bytes again
 MAX_SALVAGED = 200
+SLICE = 1 << 17  # bytes in one call of C code, during which no other thread can serve mail
 _SHORT = 1000  # bytes of a Content-Type that are worth caching
 
 _NAME = rb"[!-9;-~]{1,200}"
@@ -178,7 +179,7 @@ class Message:
         delimiter = b"\n--" + (boundary.encode() if isinstance(boundary, str) else boundary).rstrip()
         position = self._body - 1
         start = None  # of the open part; what comes before the first is a preamble, which readers hide
-        while (found := data.find(delimiter, position, end)) >= 0:
+        while (found := _find(data, delimiter, position, end)) >= 0:
             self._budget.parts -= 1
             if self._budget.parts < 0:
                 yield from self._salvage(start - 1 if start else position)
@@ -201,6 +202,14 @@ class Message:
         # Raw 8-bit headers are usually in the charset of the first text.
         eight_bit = not value.isascii() or b"\x1b" in value
         return fields.decode(value, next(self.walk())._charset() if eight_bit else "")
+
+
+def _find(data: bytes, wanted: bytes, start: int, end: int) -> int:
+    step = max(SLICE, len(wanted))
+    for at in range(start, end, step):
+        if (found := data.find(wanted, at, min(at + step + len(wanted), end))) >= 0:
+            return found
+    return -1
 
 
 @lru_cache(maxsize=256)

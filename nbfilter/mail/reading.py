@@ -104,7 +104,15 @@ def _fit(text: str) -> str:
     head = _squeezed(text, MAX_TEXT + 1)
     if len(head) <= MAX_TEXT:
         return head
-    return f"{head[: MAX_TEXT - TAIL - 1]} {_squeezed(text[::-1], TAIL)[::-1]}"
+    return f"{head[: MAX_TEXT - TAIL - 1]} {_tail(text)}"
+
+
+def _tail(text: str) -> str:
+    """Turning a long text round is slow, so take only as much of its end as proves necessary."""
+    size = 2 * _STRIDE
+    while len(tail := _squeezed(text[: -size - 1 : -1], TAIL + 1)) <= TAIL and size < len(text):
+        size *= 32
+    return tail[:TAIL][::-1]
 
 
 def _squeezed(text: str, limit: int) -> str:

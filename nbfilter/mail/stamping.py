@@ -6,9 +6,8 @@ from collections.abc import Collection, Sequence
 from functools import lru_cache
 
 from nbfilter.mail.fields import untagged
-from nbfilter.mail.message import Message
+from nbfilter.mail.message import SLICE, Message
 
-_SLICE = 1 << 18  # other threads get a turn between slices of a big message
 _EMPTY_LINE = re.compile(rb"\n\r?\n")
 _SUBJECT = re.compile(rb"\nsubject[ \t]*:[ \t]?")
 
@@ -22,8 +21,8 @@ def identity(message: Message) -> bytes:
     author = b"".join(message.first.get(b"from", b"").split())
     digest = hashlib.sha256(b"%s\n%s\n" % (author, untagged(message.header("subject")).encode()))
     raw = message.raw
-    for start in range(message.body_start, len(raw), _SLICE):
-        digest.update(raw[start : start + _SLICE].translate(None, b"\r\n\t >"))
+    for start in range(message.body_start, len(raw), SLICE):
+        digest.update(raw[start : start + SLICE].translate(None, b"\r\n\t >"))
     return digest.digest()[:16]
 
 

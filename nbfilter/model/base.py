@@ -113,8 +113,8 @@ class Model(ABC):
         """A (ham, spam) row per slot: occurrences for multinomial, else documents with the token."""
         return self._table[:, :2]
 
-    def _slots(self, bag: Bag) -> Slots:
-        return (bag.ids >> (32 - self.bits)).astype(np.intp)
+    def slots(self, ids: NDArray[np.uint32]) -> Slots:
+        return (ids >> (32 - self.bits)).astype(np.intp)
 
     def dump(self) -> bytes:
         """The whole state, as a series of arrays in NumPy's .npy format. Empty slots take one bit."""

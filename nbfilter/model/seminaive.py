@@ -38,10 +38,12 @@ class SemiNaive(Model):
         self._pool = Pool(most_tokens=2**bits // 6)  # at 6 bytes a token, a dump has 2 bytes a slot for it
 
     def log_odds(self, bag: Bag) -> float:
-        return self._calibration.log_odds(self._assess(bag, self._slots(bag)).best.margin, self._experience())
+        return self._calibration.log_odds(
+            self._assess(bag, self.slots(bag.ids)).best.margin, self._experience()
+        )
 
     def explain(self, bag: Bag) -> Explanation:
-        slots = self._slots(bag)
+        slots = self.slots(bag.ids)
         assessment = self._assess(bag, slots)
         view = assessment.best
         log_odds = self._calibration.log_odds(view.margin, self._experience())
@@ -51,7 +53,7 @@ class SemiNaive(Model):
         return Explanation(log_odds, base, contribution, ham, spam, partial=view != assessment.whole)
 
     def learn(self, bag: Bag, spam: bool, origin: Origin) -> None:
-        slots, sign = self._slots(bag), 1 if spam else -1
+        slots, sign = self.slots(bag.ids), 1 if spam else -1
         if origin == Origin.AUTOMATIC:
             self._count(slots, spam, 1)  # the filter's own verdict is no evidence that it was right
             return
@@ -71,7 +73,7 @@ class SemiNaive(Model):
             self._settle(bag, slots, sign)
 
     def forget(self, bag: Bag, spam: bool) -> None:
-        slots = self._slots(bag)
+        slots = self.slots(bag.ids)
         self._count(slots, spam, -1)
         self._pool.discard(bag, spam)
         rows = self._table.take(slots, axis=0)
@@ -111,7 +113,7 @@ class SemiNaive(Model):
 
     def _rehearse(self, count: int) -> None:
         for example in self._pool.picks(count):
-            slots = self._slots(example.bag)
+            slots = self.slots(example.bag.ids)
             self._step(example, slots, self._assess(example.bag, slots, without=example.spam))
 
     def _settle(self, bag: Bag, slots: Slots, sign: int) -> None:

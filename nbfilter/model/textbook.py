@@ -36,7 +36,7 @@ class Textbook(Model):
         return self.explain(bag).log_odds
 
     def explain(self, bag: Bag) -> Explanation:
-        counts = self._table.take(self._slots(bag), axis=0)
+        counts = self._table.take(self.slots(bag.ids), axis=0)
         examples = self.examples if any(self.examples) else [1, 1]
         working = self._working(bag, counts, _log_ratio(examples, sum(examples)))
         ham, spam = working.prior + working.absent
@@ -55,7 +55,7 @@ class Textbook(Model):
 
     def _distinct(self, bag: Bag) -> NDArray[np.bool_]:
         """Marks one token of the bag for each slot: two ids may share one."""
-        return np.asarray(np.diff(self._slots(bag), prepend=-1) != 0)
+        return np.asarray(np.diff(self.slots(bag.ids), prepend=-1) != 0)
 
 
 class Multinomial(Textbook):
@@ -73,7 +73,7 @@ class Multinomial(Textbook):
         return Working(prior, likelihoods, bag.occurrences * _known(counts), np.zeros(2))
 
     def _count(self, bag: Bag, label: int, step: int) -> None:
-        slots = self._slots(bag)
+        slots = self.slots(bag.ids)
         distinct = slots[self._distinct(bag)]
         change = step * bag.occurrences.astype(np.int32)
         self._totals[2] -= _known(self._table.take(distinct, axis=0)).sum()
@@ -108,7 +108,7 @@ class Bernoulli(Textbook):
         return Working(prior, _log_ratio(counts + alpha, examples + 2 * alpha), present.astype(int), absent)
 
     def _count(self, bag: Bag, label: int, step: int) -> None:
-        slots = self._slots(bag)[self._distinct(bag)]
+        slots = self.slots(bag.ids)[self._distinct(bag)]
         counts = self._table.take(slots, axis=0)
         self._histogram -= self._tally(counts[_known(counts)])
         counts[:, label] += step

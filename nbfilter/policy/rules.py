@@ -36,6 +36,7 @@ class Rules:
     subject_tag: str = ""
     quarantine: str = ""
     defer_on_failure: bool = False
+    feedback_names: frozenset[str] = frozenset()  # addresses and bare names that take reports
 
     def judge(
         self,
@@ -75,7 +76,7 @@ class Rules:
         low, high = (REQUIRED_POINTS, 99.9) if spam else (-99.9, REQUIRED_POINTS - 0.1)
         verdict.points = min(max(verdict.points, low), high)
         if spam:
-            wanted = False in personal or _only_to_role_accounts(envelope.recipients)
+            wanted = False in personal or self._only_about_spam(envelope.recipients)
             self._act(verdict, reject=certain and can_reject and not wanted, divert=not wanted)
         if self.shadow:
             verdict.points = 0.0
@@ -85,6 +86,16 @@ class Rules:
     def failed(self) -> Verdict:
         """The verdict when scoring failed or overran."""
         return Verdict("defer" if self.defer_on_failure and not self.shadow else "pass", reasons=("failed",))
+
+    def is_feedback(self, recipient: str) -> bool:
+        plain = plain_address(recipient)
+        return plain in self.feedback_names or plain.partition("@")[0] in self.feedback_names
+
+    def _only_about_spam(self, recipients: Sequence[str]) -> bool:
+        return bool(recipients) and all(
+            self.is_feedback(to) or plain_address(to).partition("@")[0] in _ALWAYS_REACHABLE
+            for to in recipients
+        )
 
     def _act(self, verdict: Verdict, reject: bool, divert: bool) -> None:
         if self.shadow:
@@ -118,9 +129,3 @@ class Rules:
     def _blocked(self, message: Message, envelope: Envelope) -> bool:
         senders = (envelope.sender, address(message.header("from"))) if self.block.names else ()
         return any(map(self.block.has_sender, senders)) or self.block.has_client(envelope.client)
-
-
-def _only_to_role_accounts(recipients: Sequence[str]) -> bool:
-    return bool(recipients) and all(
-        plain_address(recipient).partition("@")[0] in _ALWAYS_REACHABLE for recipient in recipients
-    )

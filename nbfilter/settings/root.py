@@ -101,6 +101,7 @@ class Settings(BaseSettings):
             subject_tag=policy.subject_tag,
             quarantine=policy.quarantine or "",
             defer_on_failure=policy.on_failure == "defer",
+            feedback_names=frozenset((*self.feedback.spam, *self.feedback.ham)),
         )
 
     def user(self, login_or_address: str) -> str:

@@ -1,13 +1,20 @@
 """The sections that shape the stored model: [redis], [model], [tokens] and [records]."""
 
+import re
 from typing import Literal, Self
-from urllib.parse import urlsplit
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from nbfilter.settings.base import ConfigPath, Listen, Section, Size
 
 TokenField = Literal["headers", "subject", "body", "markup"]
+
+# redis-py would ignore a misspelt database, and take part of an unescaped password for the host.
+_URL = re.compile(
+    r"(?:rediss?://(?:[^/?#@\[\]]*@)?(?:[\w.-]+|\[[\da-fA-F:]+\])(?::(\d{1,5}))?(?:/\d*)?"
+    r"|unix://(?:[^/?#@]*@)?/[^?&#]+)"
+    r"(?:[?&](?:db=\d+|(?:username|password|ssl_(?:certfile|keyfile|ca_certs))=[^?&#]*))*"
+)
 
 
 class Redis(Section):
@@ -53,10 +60,11 @@ class Redis(Section):
     @field_validator("url")
     @classmethod
     def _scheme(cls, url: str | None) -> str | None:
-        if url is not None:
-            parts = urlsplit(url)
-            if parts.scheme not in ("redis", "rediss", "unix") or parts.port == 0:
-                raise ValueError("must start with redis://, rediss:// or unix://")
+        if url is not None and not ((found := _URL.fullmatch(url)) and int(found[1] or 0) < 65536):
+            raise ValueError(
+                "must be like redis://[user:password@]host:port/0, rediss://... or unix:///path?db=0. Put a "
+                "password that holds any of /?#@[] in redis.password, and a time limit in redis.timeout"
+            )
         return url
 
     @model_validator(mode="after")

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nbfilter.model import Bag
+from nbfilter.model import Bag, Model
 from nbfilter.store.ledger import Change, Rank
 from nbfilter.tokens import content_ids
 
 _SKETCH = 128
 SKETCH_BYTES = 4 * _SKETCH + 100
-_NEAR = 0.6  # tokens in common, of all in either text
+_NEAR, _SAME = 0.6, 0.9  # tokens in common, of all in either text
 _HEAD = 16  # the ids compared first, across all of a user's reports at once
 _RECENT = 1000  # reports consulted per user
 _CANDIDATES = 20
@@ -52,18 +52,21 @@ class Personal:
                 self._recent.pop(vote.reporter, None)
                 self._marks.setdefault(vote.reporter, {})[identity] = _Mark(vote.order, vote.spam, sketch)
 
-    def label(self, names: tuple[str, ...], bag: Bag) -> bool | None:
+    def label(self, names: tuple[str, ...], bag: Bag, model: Model) -> bool | None:
         """How the user with these names last reported a near-copy of this message, or None."""
-        user = next((name for name in names if name in self._marks), None)
-        if user is None or not len(sketch := _sketch(bag)):
+        known = [name for name in names if name in self._marks]
+        if not known or not len(sketch := _sketch(bag)):
             return None
+        for mark in sorted((mark for name in known for mark in self._likeliest(name, sketch)), reverse=True):
+            if _near(sketch, np.frombuffer(mark.sketch, "<u4"), model):
+                return mark.spam
+        return None
+
+    def _likeliest(self, user: str, sketch: NDArray[np.uint32]) -> list[_Mark]:
         marks, heads = self._recent.get(user) or self._index(user)
         shared = (sketch.take(sketch.searchsorted(heads), mode="clip") == heads).sum(axis=1)
-        likeliest = np.argsort(-shared, kind="stable")[:_CANDIDATES]
-        for row in sorted(likeliest[shared[likeliest] >= _HEAD // 4]):
-            if _resemblance(sketch, np.frombuffer(marks[row].sketch, "<u4")) >= _NEAR:
-                return bool(marks[row].spam)
-        return None
+        rows = np.argsort(-shared, kind="stable")[:_CANDIDATES]
+        return [marks[row] for row in rows[shared[rows] >= _HEAD // 4]]
 
     def _index(self, user: str) -> tuple[list[_Mark], NDArray[np.uint32]]:
         marks = sorted(self._marks[user].values(), reverse=True)[:_RECENT]
@@ -95,6 +98,11 @@ def _sketch(bag: Bag) -> NDArray[np.uint32]:
     return content_ids(bag)[:_SKETCH]
 
 
-def _resemblance(one: NDArray[np.uint32], other: NDArray[np.uint32]) -> float:
+def _near(one: NDArray[np.uint32], other: NDArray[np.uint32], model: Model) -> bool:
     ids, seen = np.unique(np.concatenate((one, other)), return_counts=True)
-    return np.count_nonzero(seen[:_SKETCH] > 1) / min(len(ids), _SKETCH)
+    ids, in_both = ids[:_SKETCH], seen[:_SKETCH] > 1
+    if not _NEAR <= (resemblance := float(in_both.mean())) < _SAME:
+        return resemblance >= _SAME
+    # Two short notes above the same disclaimer are alike only in what much good mail has.
+    rare = model.counts()[model.slots(ids), 0] < max(5, model.examples[0] / 20)
+    return bool(in_both[rare].sum() >= _NEAR / 3 * rare.sum())

@@ -43,10 +43,13 @@ class Draft:
 
         own = next((vote for vote in entry.votes if vote.is_by(reporter)), None)
         overruled = (winner := entry.winner) and winner.spam != lesson.spam and winner.rank <= reporter.rank
-        if own and own.spam == lesson.spam and not (overruled and own.shared):
+        repeated = own if own and own.spam == lesson.spam else None
+        if repeated and repeated.shared and not overruled:
             return "unchanged"
 
         vote = self._vote(lesson, reporter, free=entry.label == lesson.spam)
+        if repeated and not vote.shared:
+            return "unchanged" if repeated.shared else "personal"
         if not vote.shared and reporter.rank == Rank.AUTOMATIC:
             return "capped"
         if len(others) >= _MAX_VOTES:

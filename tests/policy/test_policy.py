@@ -54,9 +54,9 @@ def test_unsure_band():
     assert found == [(), ("unsure",), ()]
 
 
-def test_mail_only_to_postmaster_or_abuse_is_neither_rejected_nor_quarantined():
+def test_mail_only_to_postmaster_abuse_or_feedback_is_neither_rejected_nor_quarantined():
     sections = {"thresholds": REJECTING, "policy": {"quarantine": "held@example.org"}}
-    verdict = judge(0.9999, ["Postmaster", "abuse@example.org"], **sections)
+    verdict = judge(0.9999, ["Postmaster", "abuse@example.org", "ham@example.org"], **sections)
     assert (verdict.action, verdict.quarantine) == ("tag", "")
     assert judge(0.9999, ["abuse@example.org", "user1@example.org"], **sections).action == "reject"
 

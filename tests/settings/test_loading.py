@@ -45,9 +45,19 @@ def test_errors_name_the_file_the_key_and_what_is_allowed(load, text, expected):
         load(text)
 
 
-def test_a_password_is_not_repeated_in_an_error(load):
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://:hunter2@127.0.0.1",
+        "redis://:hunter2/more@127.0.0.1",
+        "redis://:hunter2@127.0.0.1/db3",
+        "redis://:hunter2@127.0.0.1:99999",
+        "redis://:hunter2@127.0.0.1?timeout=5",
+    ],
+)
+def test_a_bad_redis_url_is_refused_without_repeating_its_password(load, url):
     with pytest.raises(NbfilterError, match=r"redis\.url") as caught:
-        load("[redis]\nurl = 'http://:hunter2@127.0.0.1'")
+        load(f"[redis]\nurl = '{url}'")
     assert "hunter2" not in str(caught.value)
 
 

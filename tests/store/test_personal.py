@@ -68,3 +68,19 @@ def test_a_login_and_an_address_are_one_user(node, login, sections):
     engine = node(**sections)
     teach(engine, ORIGINAL, True, Reporter(engine.settings.user(login), Rank.USER))
     assert action(engine, NEAR_COPY, "user1") == "tag"
+
+
+def test_reports_under_a_login_and_under_an_address_both_hold(engine):
+    teach(engine, ORIGINAL, True, Reporter("user1", Rank.USER))
+    teach(engine, samples.ham(501), True, user(1))
+    assert [action(engine, raw, "user1") for raw in (NEAR_COPY, samples.ham(501))] == ["tag", "tag"]
+
+
+def test_a_disclaimer_that_all_mail_carries_makes_no_near_copy(engine):
+    disclaimer = samples.stranger(0, words=75).partition(b"\r\n\r\n")[2]
+    notes = [samples.stranger(number, words=10) + disclaimer for number in range(1, 13)]
+    for note in notes[2:]:
+        teach(engine, note, False)
+    teach(engine, notes[0], True, user(1))
+    assert action(engine, notes[1], "user1") == "pass"
+    assert action(engine, notes[0] + b"with a few more words, to be a little unlike it\r\n", "user1") == "tag"

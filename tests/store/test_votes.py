@@ -124,3 +124,19 @@ def test_a_later_format_is_refused(node, redis_server):
     redis_server.client.hset("{nbfilter}:meta", "format", 2)
     with pytest.raises(NbfilterError, match="format 2"):
         node()
+
+
+def test_a_report_over_the_cap_is_shared_when_repeated_on_another_day(node, redis_server):
+    engine = train(node(learning={"daily_cap": 100}))
+    teach(engine, samples.ham(100), True, user(1))
+    assert [teach(engine, samples.ham(101), True, user(1)) for _ in range(2)] == ["personal"] * 2
+    redis_server.client.delete("{nbfilter}:spent")
+    assert teach(engine, samples.ham(101), True, user(1)) == "learned"
+
+
+def test_a_user_called_admin_is_not_the_admin(node):
+    engine = train(node())
+    teach(engine, MAIL, True, Reporter("admin", Rank.USER))
+    assert len(engine.undo("admin@example.org", dry_run=True)) == 1
+    assert engine.erase("admin") == (1, 0)
+    assert engine.examples == (40, 40)
