@@ -66,6 +66,8 @@ def undo(
     print(
         f"{verb} {len(rows):,} examples from {printable(reporter)}: {spam:,} spam, {len(rows) - spam:,} ham."
     )
+    if not rows:
+        print("`nbfilter history` shows who reported, and when.")
 
 
 def erase(

@@ -52,6 +52,8 @@ def train(
         os.nice(10)  # mail comes first; only now, or an embedded Redis would inherit it
         sources = Sources()
         (spams, spam_items), (hams, ham_items) = sources.counted(spam or []), sources.counted(ham or [])
+        if sources.unreadable and ((spam and not spams) or (ham and not hams)):  # it would skew the model
+            raise NbfilterError("no message of one class could be read, so nothing was learned")
         # Only a fair sample may calibrate. A first training is one, even if it comes a class at a time.
         sample = not corrections and (min(spams, hams) >= _BULK or bool(engine.missing))
         merged = heapq.merge(_spread(spam_items, spams, True), _spread(ham_items, hams, False))

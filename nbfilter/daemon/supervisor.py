@@ -125,7 +125,10 @@ class Supervisor:
             except (EOFError, OSError):
                 child.pipe = None
         if self._news and all(child.ready for child in self._children):
-            logs.event(self._news, workers=self._settings.workers, **listeners(self._settings))
+            settings = self._settings
+            logs.event(
+                self._news, workers=settings.workers, **listeners(settings), maildir=settings.proxy.maildir
+            )
             _notify_systemd("READY=1")
             self._started, self._news = True, ""
         if self._started and signal.SIGHUP in self._signals:

@@ -32,6 +32,8 @@ def run(
     name: str, settings: Settings, url: str, listeners: dict[str, socket.socket], pipe: Connection
 ) -> None:
     sys.setswitchinterval(0.0005)  # mail should not wait long for a chore to let go of the interpreter
+    if name == KEEPER:
+        os.nice(10)  # mail comes first
     engine = Engine(settings, RedisStore(settings, url))
     chores = Chores(engine)
     chores.start(upkeep=Upkeep(engine) if name == KEEPER else None)

@@ -137,9 +137,7 @@ class Engine:
                 replica.personal.label(settings.users_of(to), bag, replica.model) for to in recipients
             ]
         verdict = settings.rules.judge(message, envelope, log_odds, personal, can_reject)
-        verdict.missing = missing
-        if envelope.client or envelope.recipients:  # mail in transit, which may be recorded and learned
-            verdict.example = Example(mail.identity(message), bag, replica.scheme)
+        verdict.missing, verdict.example = missing, Example(b"", bag, replica.scheme)  # `scan` identifies it
         return verdict
 
     async def scan(self, message: Message, envelope: Envelope, can_reject: bool) -> Verdict:
@@ -154,6 +152,11 @@ class Engine:
             else:
                 work = self._scanners.submit(self.classify, message, envelope, can_reject)
                 verdict = await asyncio.wait_for(asyncio.wrap_future(work), policy.scan_timeout)
+            if verdict.example:
+                for identity in mail.identity_in_steps(message):
+                    verdict.example = verdict.example._replace(identity=identity)
+                    if not identity:
+                        await asyncio.sleep(0)  # in a thread it would fight mail for the interpreter
         except Exception as error:
             expected = isinstance(error, Unavailable | TimeoutError)
             log.error("scoring failed: %s", str(error) or type(error).__name__, exc_info=not expected)

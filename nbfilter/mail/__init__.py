@@ -3,6 +3,6 @@
 from nbfilter.mail.fields import address, untagged
 from nbfilter.mail.message import Message
 from nbfilter.mail.reading import Reading, read
-from nbfilter.mail.stamping import identity, stamp
+from nbfilter.mail.stamping import identity, identity_in_steps, stamp
 
-__all__ = ["Message", "Reading", "address", "identity", "read", "stamp", "untagged"]
+__all__ = ["Message", "Reading", "address", "identity", "identity_in_steps", "read", "stamp", "untagged"]

@@ -179,7 +179,7 @@ class Message:
         delimiter = b"\n--" + (boundary.encode() if isinstance(boundary, str) else boundary).rstrip()
         position = self._body - 1
         start = None  # of the open part; what comes before the first is a preamble, which readers hide
-        while (found := _find(data, delimiter, position, end)) >= 0:
+        while (found := _find_delimiter(data, delimiter, position, end)) >= 0:
             self._budget.parts -= 1
             if self._budget.parts < 0:
                 yield from self._salvage(start - 1 if start else position)
@@ -204,10 +204,12 @@ class Message:
         return fields.decode(value, next(self.walk())._charset() if eight_bit else "")
 
 
-def _find(data: bytes, wanted: bytes, start: int, end: int) -> int:
-    step = max(SLICE, len(wanted))
-    for at in range(start, end, step):
-        if (found := data.find(wanted, at, min(at + step + len(wanted), end))) >= 0:
+def _find_delimiter(data: bytes, delimiter: bytes, start: int, end: int) -> int:
+    """Base64 has no dash, and looking for one byte is many times quicker than looking for several."""
+    step = max(SLICE, len(delimiter))
+    while (dash := data.find(b"-", start + 1, end)) >= 0:
+        start = dash - 1 + step
+        if (found := data.find(delimiter, dash - 1, min(start + len(delimiter), end))) >= 0:
             return found
     return -1
 

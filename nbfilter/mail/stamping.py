@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from functools import lru_cache
 
 from nbfilter.mail.fields import untagged
@@ -18,12 +18,19 @@ def identity(message: Message) -> bytes:
     Date and Message-ID are left out because mail servers add them when they are missing, and blanks and ">"
     because line ends and mbox quoting change them.
     """
+    return b"".join(identity_in_steps(message))
+
+
+def identity_in_steps(message: Message) -> Iterator[bytes]:
+    """Yields b"" between slices of a large message, for a caller with other work, and then the identity."""
     author = b"".join(message.first.get(b"from", b"").split())
     digest = hashlib.sha256(b"%s\n%s\n" % (author, untagged(message.header("subject")).encode()))
     raw = message.raw
     for start in range(message.body_start, len(raw), SLICE):
+        if start > message.body_start:
+            yield b""
         digest.update(raw[start : start + SLICE].translate(None, b"\r\n\t >"))
-    return digest.digest()[:16]
+    yield digest.digest()[:16]
 
 
 def stamp(

@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 import typing
 from pathlib import Path
@@ -27,13 +28,14 @@ def find(given: Path | None) -> Path | None:
 
 def load(path: Path) -> Settings:
     try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        values = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
     except OSError as error:
         raise NbfilterError(f"{path}: cannot read the config file: {error.strerror}") from None
     except UnicodeDecodeError:
         raise NbfilterError(f"{path}: the file is not UTF-8 text; save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise NbfilterError(f"{path}: not valid TOML: {error}") from None
+        hint = "; it holds a curly quote or a no-break space" if re.search("[“”‘’\xa0]", text) else ""
+        raise NbfilterError(f"{path}: not valid TOML: {error}{hint}") from None
     token = config_folder.set(path.parent)
     try:
         return build(values, str(path))
@@ -86,4 +88,9 @@ def _unknown(location: tuple[int | str, ...]) -> str:
     allowed = list(section.model_fields)
     close = difflib.get_close_matches(str(location[-1]).lower(), allowed, n=1)
     hint = f" (did you mean {close[0]}?)" if close else ""
+    sections = (
+        (name, getattr(f.annotation, "model_fields", ())) for name, f in Settings.model_fields.items()
+    )
+    if homes := [f"[{name}]" for name, keys in sections if location[-1] in keys]:
+        hint = f" (it belongs under {' or '.join(homes)})"
     return f"unknown key{hint}; allowed here: {', '.join(allowed)}"

@@ -31,7 +31,8 @@ def test_train_classify_forget_with_no_daemon(site, tmp_path):
 def test_unreadable_files_are_named_and_counted_and_the_rest_learned(site, tmp_path):
     folder = samples.write(tmp_path / "mail", map(samples.spam, range(3)))
     (folder / "gone\x1b[2J.eml").symlink_to(tmp_path / "nowhere")
-    done = site.run("train", "--spam", folder, "--ham", tmp_path / "absent", check=False)
+    assert "nothing was learned" in site.run("train", "--spam", folder, "--ham", "typo", check=False).stderr
+    done = site.run("train", "--spam", folder, "--spam", tmp_path / "absent", check=False)
     assert done.returncode == 1
     assert "gone\\x1b[2J.eml" in done.stderr and "absent" in done.stderr
     assert "Learned 3 spam and 0 ham (2 unreadable)" in done.stdout

@@ -6,6 +6,7 @@ from email.message import EmailMessage
 import pytest
 
 from nbfilter.mail import Message, address, untagged
+from nbfilter.mail.message import SLICE
 
 
 def leaves(raw):
@@ -210,3 +211,10 @@ def test_well_formed_mail_reads_as_in_the_standard_library(policy):
         ]
         expected = [(p.get_content_type(), p.get_filename(""), p.get_payload(decode=True)) for p in parts]
         assert [(p.content_type, p.filename, p.content()) for p in Message(raw).walk()] == expected
+
+
+def test_a_delimiter_is_found_wherever_it_falls_in_a_slice():
+    for size in range(SLICE - 12, SLICE + 4):
+        head = b"Content-Type: multipart/mixed; boundary=b\n\n--b\n\n"
+        parts = Message(head + b"-" + b"x" * size + b"\n--b\n\nsecond\n--b--\n").parts()
+        assert [part.size for part in parts] == [size + 1, 6]

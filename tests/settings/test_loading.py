@@ -21,6 +21,8 @@ def load(tmp_path):
             r"thresholds\.tags: unknown key \(did you mean tag\?\); allowed here: tag,",
         ),
         ("[treshold]\ntag = 0.9", r"treshold: unknown key \(did you mean thresholds\?\)"),
+        ("[log]\nshadow = true", r"log\.shadow: unknown key \(it belongs under \[policy\]\)"),
+        ("[model]\nkind = “bernoulli”", "not valid TOML: .*curly quote"),
         ("_env_file = 'x'", "_env_file: unknown key"),
         (
             '[thresholds.recipients."a.example"]\ntg = 0.5',

@@ -23,6 +23,11 @@ class Sink(asyncio.Protocol):
         transport.write(b"220 sink\r\n")
 
     def data_received(self, data):
+        if (
+            len(data) > 100_000
+        ):  # or libuv reads megabytes on end, and the wait would be put down to the proxy
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self.transport.resume_reading)
         self.pending += data
         replies = []
         while True:
