@@ -7,11 +7,15 @@ so nothing is stored, and every node that has the key can check it.
 import base64
 import hmac
 import re
+from itertools import takewhile
 from typing import Literal, NamedTuple
 
 from nbfilter.errors import NbfilterError
+from nbfilter.mail import Message
 from nbfilter.policy import plain_address
 from nbfilter.settings.feedback import Feedback
+
+_DELIVERED_TO = (b"x-original-to", b"delivered-to", b"envelope-to")
 
 
 class Target(NamedTuple):
@@ -20,6 +24,7 @@ class Target(NamedTuple):
     kind: Literal["spam", "ham", "trap"]
     user: str = ""  # whom a secret address proves
     exact: bool = False  # configured in full, so no ordinary user can own it
+    domain: str = ""
 
 
 def target(recipient: str, settings: Feedback) -> Target | None:
@@ -30,14 +35,26 @@ def target(recipient: str, settings: Feedback) -> Target | None:
         if name in settings.spam or name in settings.ham:
             user = _proven_user(recipient.lower(), settings)
             exact = "@" in name and (bool(user) or address == recipient.lower())
-            return Target("spam" if name in settings.spam else "ham", user, exact)
+            return Target("spam" if name in settings.spam else "ham", user, exact, domain_of(address))
     return None
 
 
 def named_in(header: str, settings: Feedback) -> list[Target]:
     """The spam and ham addresses in a header such as To."""
-    found = (target(word, settings) for word in re.split(r"[\s,;:<>]+", header) if "@" in word)
+    found = (target(address, settings) for address in _addresses(header))
     return [where for where in found if where and where.kind != "trap"]
+
+
+def delivered_to(message: Message) -> list[str]:
+    """The addresses for which the mail server put the message in a mailbox."""
+    # Those below the first Received are not from our delivery: a redirected spam brings its own.
+    ours = takewhile(lambda header: header[0] != b"received", message.headers)
+    values = b" ".join(value for name, value in ours if name in _DELIVERED_TO)
+    return _addresses(values.decode(errors="replace"))
+
+
+def domain_of(address: str) -> str:
+    return address.partition("@")[2].lower()
 
 
 def secret_address(address: str, user: str, key: str) -> str:
@@ -46,6 +63,10 @@ def secret_address(address: str, user: str, key: str) -> str:
         raise NbfilterError(f"{user!r} cannot be part of an address: map it to one in users.aliases")
     local, _, domain = address.partition("@")
     return f"{local}+{user.replace('@', '=')}+{_code(user, key)}@{domain}"
+
+
+def _addresses(header: str) -> list[str]:
+    return [word for word in re.split(r"[\s,;:<>]+", header) if "@" in word]
 
 
 def _proven_user(recipient: str, settings: Feedback) -> str:

@@ -4,6 +4,7 @@ The password is sent only over TLS with a verified certificate, or to this machi
 NbfilterError that names the server.
 """
 
+import re
 import ssl
 import threading
 import time
@@ -146,7 +147,8 @@ class Imap:
         try:
             yield
         except LoginError as error:
-            raise NbfilterError(f"{where} refused the login of {self._url.user}: {error}") from None
+            reason = re.sub(r"""^b(['"])(.*)\1$""", r"\2", str(error))  # imapclient passes on a repr of bytes
+            raise NbfilterError(f"{where} refused the login of {self._url.user}: {reason}") from None
         except (IMAPClientError, OSError) as error:
             raise NbfilterError(f"{where}: {error}") from None
 

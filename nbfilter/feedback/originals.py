@@ -83,8 +83,7 @@ class Finder:
         quoted = inline.quote(wrapper)
         # An inline forward carries along the original's attachments, which may be messages too.
         if quoted and not any(
-            message.header("x-nbfilter-id")
-            or quoted.describes(message.header("from"), message.header("subject"))
+            self._record(message) or quoted.describes(message.header("from"), message.header("subject"))
             for message, _ in attached
         ):
             return [self._quoted(wrapper, quoted)]
@@ -92,16 +91,15 @@ class Finder:
         return found or [Original(None, problem=f"no message was found in your report: {_ATTACH_IT}")]
 
     def itself(self, message: Message, has_body: bool = True) -> Original:
-        stamped = message.header("x-nbfilter-id")
-        record = self._engine.record(stamped) if stamped else None
-        if record and not self._received(record):
-            record = None
+        record = self._record(message)
         if not record and not has_body and (message_id := message.header("message-id")):
             same = {known.identity: known for known in self._deliveries() if known.message_id == message_id}
             record = next(iter(same.values())) if len(same) == 1 else None
         example = self._engine.recorded_example(record.id) if record else None
         if example is None and not has_body:
             return Original(None, message.header("subject"), f"only its headers came, and {_NO_RECORD}")
+        if example is None and not (message.header("subject") or message.content().strip()):
+            return Original(None, problem=f"the message is empty: {_ATTACH_IT}")
         subject = record.subject if record else message.header("subject")
         return Original(example or self._engine.example(message), subject, tagged=tagged(message))
 
@@ -115,6 +113,12 @@ class Finder:
         if example is None or _differ(example, self._engine.example(wrapper)):
             return Original(None, problem=_NO_RECORD)
         return Original(example, records[0].subject)
+
+    def _record(self, message: Message) -> Record | None:
+        """Anyone can write an id, so it counts only if it names a delivery to the reporter."""
+        stamped = message.header("x-nbfilter-id")
+        record = self._engine.record(stamped) if stamped else None
+        return record if record and self._received(record) else None
 
     def _deliveries(self) -> list[Record]:
         if self._recent is None:

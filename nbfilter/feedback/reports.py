@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from nbfilter.engine import Engine, Rank, Reporter
 from nbfilter.feedback import receipts, trace
-from nbfilter.feedback.addresses import Target, named_in
+from nbfilter.feedback.addresses import Target, delivered_to, domain_of, named_in
 from nbfilter.feedback.originals import Finder, Original, enclosed
 from nbfilter.mail import Message, address
 from nbfilter.settings import Settings
@@ -22,6 +22,7 @@ from nbfilter.telemetry import log, metrics
 
 _ARF_LABELS = {"abuse": True, "fraud": True, "not-spam": False}  # RFC 5965, RFC 6430
 _FORWARD = re.compile(r"(?:fwd?|전달) ?:", re.IGNORECASE)
+_NAMELESS = "local"  # the reporter, when an insider gave no name
 _readers = ThreadPoolExecutor(8, "report")  # their own, so that a stalled Redis holds up nothing else
 
 
@@ -42,6 +43,7 @@ class Outcome(NamedTuple):
 class _Proof(NamedTuple):
     user: str
     sender_proven: bool
+    named: bool = True  # rather than taken from the envelope sender or From
 
 
 class _Claim(NamedTuple):
@@ -76,21 +78,23 @@ def _read(engine: Engine, report: Report) -> _Claim | Outcome:
     message, settings = report.message, engine.settings
     arf = None if _resent(message) else _arf_fields(message)
     proof = _prove(report, arf, settings)
-    if proof is None:
-        return _ignore(report, "the sender did not log in and is not on a trusted network")
+    if isinstance(proof, Outcome):
+        return proof
     if arf:
         return _read_arf(engine, report, arf, proof)
     if _automatic(report):
         return _ignore(report, "a bounce or an automatic reply is not a report")
 
-    finder = Finder(engine, proof.user)
     redirected = _redirected(report, proof.user, settings)
+    # A redirect may still bear the spammer's address as its sender.
+    from_author = redirected and settings.user(address(message.header("from"))) == proof.user
+    if from_author and not proof.named:
+        proof = _Proof(settings.user(_NAMELESS), sender_proven=False)
+    finder = Finder(engine, proof.user)
     if len({where.kind for where in report.targets}) > 1:
         originals = [Original(None, problem="send it to either the spam address or the ham address")]
     else:
         originals = [finder.itself(message)] if redirected else finder.within(message)
-    # A redirect may still bear the spammer's address as its sender.
-    from_author = redirected and settings.user(address(message.header("from"))) == proof.user
     return _Claim(proof, report.targets[0].kind == "spam", originals, wants_receipt=not from_author)
 
 
@@ -116,21 +120,30 @@ async def trap(engine: Engine, report: Report) -> None:
         await engine.report(report.message, True, Reporter("trap", Rank.AUTOMATIC), "trap")
 
 
-def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | None:
+def _prove(report: Report, arf: Message | None, settings: Settings) -> _Proof | Outcome:
     sender = settings.user(report.sender)
     if owner := next((where.user for where in report.targets if where.user), ""):
         return _Proof(settings.user(owner), sender == settings.user(owner))
     hop = trace.insider(report.message, report.client, settings.feedback.trusted_networks)
     if hop is None:
-        return None
-    names = (
-        hop.login,
-        arf.header("dovecot-reporting-user").strip("<>") if arf and not hop.authenticated else "",
-        address(report.message.header("resent-from")) if not hop.authenticated else "",
-        report.sender,
-        address(report.message.header("from")),
-    )
-    return _Proof(settings.user(next(filter(None, names), "local")), True)
+        return _ignore(report, "the sender did not log in and is not on a trusted network")
+    # A watched mailbox may be at a provider whose other customers log in to the same servers.
+    account = settings.user(hop.login) if "@" in hop.login else sender
+    if report.client is None and hop.authenticated and not _ours(account, report.message, settings):
+        return _ignore(report, "the sender's domain is neither this mailbox's nor in proxy.local_domains")
+    name = hop.login
+    if not hop.authenticated:
+        moved_by = arf.header("dovecot-reporting-user").strip("<>") if arf else ""
+        name = moved_by or address(report.message.header("resent-from"))
+    user = name or report.sender or address(report.message.header("from")) or _NAMELESS
+    return _Proof(settings.user(user), True, named=bool(name))
+
+
+def _ours(account: str, message: Message, settings: Settings) -> bool:
+    """Whether it is in one of the site's domains. To and Cc cannot say which: the sender wrote them."""
+    addresses = (*delivered_to(message), *settings.feedback.spam, *settings.feedback.ham)
+    domains = {*map(domain_of, addresses), *settings.proxy.local_domains, settings.users.default_domain}
+    return domain_of(account) in domains - {""}
 
 
 def _redirected(report: Report, user: str, settings: Settings) -> bool:
@@ -138,12 +151,17 @@ def _redirected(report: Report, user: str, settings: Settings) -> bool:
     message = report.message
     if _resent(message):
         return True
-    if named_in(f"{message.header('to')} {message.header('cc')}", settings.feedback):
+    author = settings.user(address(message.header("from")))
+    # A bare name matches in any domain, but a spam's other recipients are not our addresses.
+    domains = {domain_of(author), *(where.domain for where in report.targets)}
+    written_to = named_in(f"{message.header('to')} {message.header('cc')}", settings.feedback)
+    if any(where.exact or where.domain in domains for where in written_to):
         return False
     # Some programs redirect without Resent- fields, and some wrappers reach us by Bcc or an alias.
-    author = settings.user(address(message.header("from")))
     own = author in (user, settings.user(report.sender))
-    if _FORWARD.match(message.header("subject")) or (own and message.all("received")):
+    # With XCLIENT or the milter, the mail server has not yet written its Received line.
+    submitted = message.all("received") or (report.client and report.client.login) or report.via == "milter"
+    if _FORWARD.match(message.header("subject")) or (own and submitted):
         return False
     return bool(author and not own and message.header("to")) or not any(enclosed(message))
 
@@ -153,7 +171,9 @@ def _resent(message: Message) -> bool:
 
 
 def _arf_fields(message: Message) -> Message | None:
-    if message.content_type == "multipart/report":
+    # A bounce is a multipart/report too, and may return parts that an outsider wrote.
+    kind = message.content_type, message.parameter("report-type").lower()
+    if kind == ("multipart/report", "feedback-report"):
         for part in message.walk():
             if part.content_type == "message/feedback-report":
                 return Message(part.content().strip() + b"\n\n")

@@ -9,13 +9,12 @@ import logging
 import threading
 from collections.abc import Collection, Coroutine
 from contextlib import closing
-from itertools import takewhile
 from typing import Any, TypeVar
 
 from nbfilter.engine import Engine, Rank, Reporter
 from nbfilter.errors import NbfilterError
 from nbfilter.feedback import reports
-from nbfilter.feedback.addresses import Target, named_in
+from nbfilter.feedback.addresses import Target, delivered_to, named_in
 from nbfilter.feedback.folders import Mailbox, Role, roles
 from nbfilter.feedback.imap import Imap
 from nbfilter.feedback.maildir import Maildir
@@ -28,7 +27,6 @@ from nbfilter.telemetry import log
 T = TypeVar("T")
 _logger = logging.getLogger(__name__)
 _MAX_PAUSE = 60
-_DELIVERED_TO = (b"x-original-to", b"delivered-to", b"envelope-to")
 
 
 async def watch(engine: Engine) -> None:
@@ -48,6 +46,15 @@ async def watch(engine: Engine) -> None:
             watcher.stop.set()
 
 
+def open_mailbox(config: Watch) -> Mailbox:
+    if config.maildir:
+        return Maildir(config.maildir)
+    password = config.password.get_secret_value() if config.password else ""
+    if config.password_file:
+        password = config.password_file.read_text("utf-8-sig").rstrip("\r\n")
+    return Imap(ImapUrl.parse(config.name), password, config.ca_file)
+
+
 class _Watcher(threading.Thread):
     def __init__(self, engine: Engine, config: Watch) -> None:
         super().__init__(name=config.name, daemon=True)
@@ -64,7 +71,7 @@ class _Watcher(threading.Thread):
             pause = min(2 * pause or 0.5, _MAX_PAUSE)
             try:
                 progress = Progress(self._engine.settings.state_dir, f"{self.name} {self._config.junk_of}")
-                with closing(progress), closing(self._open()) as mailbox:
+                with closing(progress), closing(open_mailbox(self._config)) as mailbox:
                     folder = self._look(mailbox, progress)
                     log.event("watching", mailbox=self.name, folder=folder)
                     while not self.stop.is_set():
@@ -81,15 +88,6 @@ class _Watcher(threading.Thread):
     def _look(self, mailbox: Mailbox, progress: Progress) -> str:
         """Deal with what has changed, and return the folder to wait on."""
         raise NotImplementedError
-
-    def _open(self) -> Mailbox:
-        config = self._config
-        if config.maildir:
-            return Maildir(config.maildir)
-        password = config.password.get_secret_value() if config.password else ""
-        if config.password_file:
-            password = config.password_file.read_text("utf-8-sig").rstrip("\r\n")
-        return Imap(ImapUrl.parse(config.name), password, config.ca_file)
 
     def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
@@ -133,12 +131,9 @@ class _ReportWatcher(_Watcher):
 
     def _targets(self, message: Message) -> list[Target]:
         """The feedback addresses that the message was delivered for, else those it was written to."""
-        # Those below the first Received are not from our delivery: a redirected spam brings its own.
-        ours = takewhile(lambda header: header[0] != b"received", message.headers)
-        delivered = b" ".join(value for name, value in ours if name in _DELIVERED_TO).decode(errors="replace")
         written = message.header("resent-to") or f"{message.header('to')} {message.header('cc')}"
         settings = self._engine.settings.feedback
-        return named_in(delivered, settings) or named_in(written, settings)
+        return named_in(" ".join(delivered_to(message)), settings) or named_in(written, settings)
 
 
 class _JunkWatcher(_Watcher):

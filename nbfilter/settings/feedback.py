@@ -97,7 +97,9 @@ class Watch(Section):
 class Feedback(Section):
     """How users' reports reach the model."""
 
-    listen: Listen | None = Field("127.0.0.1:10027", description="Where reports come in, over SMTP or LMTP.")
+    listen: Annotated[Listen | None, BeforeValidator(lambda value: value or None)] = Field(
+        "127.0.0.1:10027", description='Where reports come in, over SMTP or LMTP. `""` switches it off.'
+    )
     spam: Names = Field(
         ("spam",),
         examples=[["spam@example.org"]],

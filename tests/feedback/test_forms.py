@@ -1,13 +1,15 @@
 """Each way of reporting, sent to the real listener. The original is learned, and nothing else."""
 
+import asyncio
 import random
 import struct
 
 import pytest
 
-from nbfilter.feedback import inline, outlook
+from nbfilter.feedback import inline, intercept, outlook
 from nbfilter.feedback.originals import enclosed
 from nbfilter.mail import Message, read
+from nbfilter.smtp import Client
 from tests.feedback import forms
 from tests.feedback.forms import OTHER, USER, arf, attached, part, redirected, wrapper
 from tests.feedback.site import fresh, vote
@@ -59,6 +61,39 @@ def test_hardly_any_headers(site):
     assert site.report(b"\r\ncheap replica watch\r\n")[0] == 250
     assert site.report(attached(b"\r\nproject deadline today\r\n"), "HAM@elsewhere.example")[0] == 250
     assert site.votes() == {vote(b"\ncheap replica watch"), vote(b"\nproject deadline today", spam=False)}
+
+
+@pytest.mark.parametrize("raw", [b"cheap casino bonus\r\n", b"Subject: claim your jackpot\r\n\r\n"])
+def test_any_text_will_do(site, raw):
+    assert site.report(raw)[0] == 250
+    assert site.votes() == {vote(raw)}
+
+
+@pytest.mark.parametrize("raw", [b"", b"\r\n \r\n", b"From: a@example.net\r\nTo: b@example.org\r\n\r\n"])
+def test_an_empty_message_is_refused(site, raw):
+    code, text = site.report(raw)
+    assert code == 550 and "empty" in text and not site.votes()
+
+
+def test_a_redirect_may_have_been_written_to_spam_in_another_domain(site):
+    raw = fresh().replace(b"\r\nTo: ", b"\r\nTo: spam@other.example, ")
+    assert site.report(raw)[0] == 250
+    assert site.votes() == {vote(raw)}
+
+
+def test_a_wrapper_is_known_after_its_recipient_was_rewritten(site):
+    report = attached(raw := fresh(), to="spam@example.com").replace(b"Fwd: ", b"")
+    site.report(report.replace(USER.encode(), b"desk@example.com", 1), "spam@localhost")
+    assert site.votes() == {vote(raw)}
+
+
+@pytest.mark.parametrize(("via", "login"), [("proxy", USER), ("milter", "")])
+def test_a_forward_by_bcc_is_a_wrapper_before_it_has_a_received_line(site, via, login):
+    site.deliver(raw := offer(f"Seen by the {via}"))
+    report = forward(raw).replace(b"To: spam@", b"To: user2@").replace(b"Fwd:", b"WG:")
+    client = Client("127.0.0.1", login=login, peer="127.0.0.1")
+    asyncio.run(intercept(site.engine, via).deliver(["spam@example.org"], client, USER, report))
+    assert site.votes() == {vote(raw)}
 
 
 def test_three_attachments(site):
@@ -190,9 +225,10 @@ def test_a_forward_does_not_match_what_it_should_not(site):
     assert not site.votes()
 
 
-def test_an_inline_forward_outweighs_the_attachments_that_it_carries(site):
-    site.deliver(raw := offer("With an enclosure"))
-    site.report(wrapper(part(fresh(samples.ham)), text=Message(forward(raw)).text()))
+@pytest.mark.parametrize("stamp", [b"", b"X-Nbfilter-Id: made-up\r\n"])
+def test_an_inline_forward_outweighs_the_attachments_that_it_carries(site, stamp):
+    site.deliver(raw := offer(f"With enclosure {len(stamp)}"))
+    site.report(wrapper(part(stamp + fresh(samples.ham)), text=Message(forward(raw)).text()))
     assert site.votes() == {vote(raw)}
 
 

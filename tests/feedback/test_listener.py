@@ -6,8 +6,9 @@ from contextlib import closing
 import pytest
 
 from nbfilter import settings
+from nbfilter.daemon.supervisor import listeners
 from nbfilter.errors import NbfilterError
-from nbfilter.mail import Message
+from nbfilter.mail import Message, address
 from tests.feedback.forms import OTHER, USER, arf, attached, part, received, redirected, wrapper
 from tests.feedback.site import fresh, running, vote
 from tests.harness import samples
@@ -19,8 +20,8 @@ FORGED = received("127.0.0.1", "ESMTPSA", USER)
 
 def stranger(site, via="feedback"):
     """A client on a loopback address that this site does not trust."""
-    address = ("127.0.0.2", 0)
-    return closing(smtplib.SMTP("127.0.0.1", site.daemon.port(via), "x.example", 30, address))
+    source = ("127.0.0.2", 0)
+    return closing(smtplib.SMTP("127.0.0.1", site.daemon.port(via), "x.example", 30, source))
 
 
 @pytest.mark.parametrize("via", ["feedback", "proxy"])
@@ -48,11 +49,20 @@ def test_a_login_names_the_reporter(site):
     assert site.votes() == {vote(raw, user=OTHER)}
 
 
+def test_a_redirect_is_not_credited_to_its_author(site):
+    bare, unsent, resent = fresh(), fresh(), fresh()
+    site.report(bare, sender=address(Message(bare).header("from")))
+    site.report(unsent, sender="")
+    site.report(redirected(resent), sender=address(Message(resent).header("from")))
+    assert site.votes() == {vote(bare, user="local"), vote(unsent, user="local"), vote(resent)}
+
+
 def test_our_own_bounces_and_automatic_replies_do_not_train(site):
     local = b"Received: by mx.example.org (Postfix) id 4F2; 2 Jan 2027\r\n"
     bounce = wrapper(part(fresh()), kind="multipart/report; report-type=delivery-status")
     away = attached(fresh(), extra="Auto-Submitted: auto-replied\r\n")
-    for sender, raw in ("", bounce), (USER, bounce), (USER, away), ("", attached(fresh())):
+    posing = arf(fresh(), "not-spam").replace(b"type=feedback-report", b"type=delivery-status")
+    for sender, raw in ("", bounce), (USER, bounce), ("", posing), (USER, away), ("", attached(fresh())):
         assert site.report(local + raw, "ham@example.org", sender)[0] == 250
     assert not site.votes()
 
@@ -133,6 +143,13 @@ def test_reports_wait_while_redis_is_down(tmp_path, redis_server):
         redis_server.start()
         wait_until(lambda: site.report(attached(sent))[0] == 250)
         site.expect(vote(sent), vote(dropped))
+
+
+@pytest.mark.parametrize("off", ['""', "false"])
+def test_the_listener_can_be_switched_off(tmp_path, off):
+    (config := tmp_path / "nbfilter.toml").write_text(f"[feedback]\nlisten = {off}\n")
+    assert "feedback" in listeners(settings.build({}))
+    assert "feedback" not in listeners(settings.load(config))
 
 
 @pytest.mark.parametrize(

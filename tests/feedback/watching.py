@@ -35,6 +35,22 @@ class Watching:
         site.expect(vote(waiting), vote(wanted, False), vote(last))
         assert box.contents() == before
 
+    def test_another_customer_of_the_provider_cannot_train(self, site, box):
+        def submit(sender, login):
+            report = attached(raw := fresh(), to="spam@elsewhere.example")
+            head = f"Return-Path: <{sender}>\r\nDelivered-To: reports@example.com\r\n".encode()
+            box.add("INBOX", head + received("203.0.113.9", "ESMTPSA", login) + report)
+            return vote(raw, user=login)
+
+        colleague, stranger = "desk@example.com", "user1@elsewhere.example"
+        for sender, login in (colleague, stranger), (stranger, "customer7"), (stranger, ""):
+            submit(sender, login)
+        ours = submit(colleague, colleague), submit(colleague, "desk")
+        before = site.daemon.log().count("neither this mailbox's")
+        site.watch(**box.config)
+        wait_until(lambda: site.daemon.log().count("neither this mailbox's") == before + 3)
+        site.expect(*ours)
+
     def test_progress_survives_a_restart_and_a_rebuilt_folder(self, site, box):
         box.add("INBOX", delivered(attached(first := fresh())))
         site.watch(**box.config)

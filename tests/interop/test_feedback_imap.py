@@ -135,7 +135,7 @@ def test_train_reads_imap_folders(site, box):
     assert box.contents() == before
 
     for path, changed, complaint in [
-        (box.url, {"IMAP_PASSWORD": "wrong"}, "refused the login"),
+        (box.url, {"IMAP_PASSWORD": "wrong"}, f"refused the login of {USER}: [AUTHENTICATIONFAILED]"),
         (f"{box.url}/Missing", {}, "Missing"),
         (box.url.replace("@127", ":hunter2@127"), {}, "must not hold the password"),
     ]:
