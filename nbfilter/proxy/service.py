@@ -14,8 +14,6 @@ from nbfilter.proxy.relay import Relay
 from nbfilter.settings import Settings, split_listen
 from nbfilter.telemetry import metrics
 
-_THIS_MACHINE = {"localhost", "127.0.0.1", "::1"}
-
 
 class Service:
     """A connection keeps the [proxy] settings it began with, so its relay checks and upstream agree."""
@@ -62,12 +60,16 @@ def check(settings: Settings) -> None:
     listen = split_listen(proxy.listen)
     for host in [] if proxy.maildir else map(smtp.Host.parse, proxy.upstream):
         if isinstance(listen, tuple):
-            ours = _THIS_MACHINE if listen[0] in ("0.0.0.0", "::") else {listen[0]}
-            loops = host.port == listen[1] and host.name in ours
+            loops = host.port == listen[1] and bool(_addresses(host.name) & _addresses(listen[0]))
         else:
             loops = host.name == str(listen)
         if loops:
             raise NbfilterError(f"proxy.upstream: {host.url} is proxy.listen itself, so mail would loop")
+
+
+def _addresses(host: str) -> set[str]:
+    """What a host stands for, as far as is known without DNS."""
+    return {"127.0.0.1", "::1"} if host.lower() in ("localhost", "0.0.0.0", "::") else {host.lower()}
 
 
 async def probe(settings: Settings) -> dict[str, Mapping[str, str] | str]:

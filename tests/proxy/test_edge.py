@@ -129,6 +129,8 @@ def test_connections_and_errors_are_limited_for_each_stranger(keep, upstream):
         ({"placement": "edge"}, "open relay"),
         ({"placement": "edge", "forward_client": "xforward"}, "open relay"),
         ({"listen": "0.0.0.0:10026"}, "would loop"),
+        ({"upstream": "smtp://localhost:10025"}, "would loop"),
+        ({"listen": "localhost:10026"}, "would loop"),
         ({"upstream": "127.0.0.1:10026"}, "proxy.upstream.*must be like"),
         ({"upstream": "smtp://127.0.0.1:99999"}, "out of range"),
         ({"tls_certificate": "missing.pem"}, "missing.pem: No such file"),
