@@ -20,12 +20,10 @@ from nbfilter import proxy
 from nbfilter.daemon import sockets, supervisor
 from nbfilter.engine import Engine
 from nbfilter.errors import NbfilterError, Unavailable
-from nbfilter.feedback.imap import Imap
-from nbfilter.feedback.maildir import Maildir
+from nbfilter.feedback.watcher import open_mailbox
 from nbfilter.proxy import configure
 from nbfilter.settings import Settings, split_listen, trusted
 from nbfilter.settings.base import LOOPBACK, Network
-from nbfilter.settings.feedback import ImapUrl, Watch
 from nbfilter.store import RedisStore, connect
 
 _RENEW_DAYS = 14
@@ -239,22 +237,13 @@ def _extensions(settings: Settings, url: str, offered: Mapping[str, str]) -> Ite
 def _watches(settings: Settings) -> Iterator[Finding]:
     for watch in settings.feedback.watch:
         try:
-            with closing(_open(watch)) as mailbox:
+            with closing(open_mailbox(watch)) as mailbox:
                 mailbox.folders()
         except (NbfilterError, OSError, UnicodeError) as error:
             fix = "Correct its entry in feedback.watch. Nothing is learned from it until then."
             yield Finding("problem", "watch", f"{watch.name}: {error}", fix)
         else:
             yield Finding("ok", "watch", f"{watch.name} can be read.")
-
-
-def _open(watch: Watch) -> Imap | Maildir:
-    if watch.maildir:
-        return Maildir(watch.maildir)
-    password = watch.password.get_secret_value() if watch.password else ""
-    if watch.password_file:
-        password = watch.password_file.read_text("utf-8-sig").rstrip("\r\n")
-    return Imap(ImapUrl.parse(watch.name), password, watch.ca_file)
 
 
 def _store(settings: Settings) -> Iterator[Finding]:

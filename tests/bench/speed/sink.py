@@ -23,9 +23,7 @@ class Sink(asyncio.Protocol):
         transport.write(b"220 sink\r\n")
 
     def data_received(self, data):
-        if (
-            len(data) > 100_000
-        ):  # or libuv reads megabytes on end, and the wait would be put down to the proxy
+        if len(data) > 100_000:  # or libuv reads megabytes on end, and the proxy gets the blame
             self.transport.pause_reading()
             asyncio.get_running_loop().call_soon(self.transport.resume_reading)
         self.pending += data
