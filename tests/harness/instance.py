@@ -1,5 +1,6 @@
 """What the private Postfix, Dovecot and Exim instances share, and the deploy/ snippets they load."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -7,6 +8,8 @@ import subprocess
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 from tests.harness.servers import wait_until
 
@@ -50,8 +53,12 @@ class Instance:
 
     def stop(self):
         if self.process:
+            children = psutil.Process(self.process.pid).children(True) if self.process.poll() is None else []
             self.process.terminate()
             self.process.wait(30)
+            for child in children:  # Dovecot lets its IMAP sessions outlive it
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    child.kill()
             self.process = None
 
     def __enter__(self):
