@@ -36,6 +36,7 @@ _OTHER_FORMATS = {
     b"\x1f\x8b": "is compressed: unpack it first",
     b"\xfd7zXZ": "is compressed: unpack it first",
     b"PK\x03\x04": "is a zip archive: unpack it first",
+    b"From\xc2\xa0": 'has no-break spaces in its "From " line: replace them with plain ones',
     b"!BDN": "is an Outlook .pst file: export it as mbox first",
     b"\xd0\xcf\x11\xe0": "is an Outlook .msg file: save it as .eml first",
     codecs.BOM_UTF16_LE: "is UTF-16 text: save the original message, or save it as UTF-8",

@@ -36,6 +36,14 @@ _LOOK_ALIKES = str.maketrans(
     "abcdeghhijklmnopqrstvwxyy" "abccehnikmnvoptyuwxyz" "hnoug" "ai",
 )  # fmt: skip
 _LATIN_NAME = re.compile(r"LATIN (?:\w+ )?LETTER (?:SMALL CAPITAL |DOTLESS |SCRIPT )?([A-Z])(?: WITH .*)?$")
+_DECOMPOSED = re.compile(r".[\u0300-\u036f\u1160-\u11ff\u3099\u309a]{1,4}")
+
+
+def compose(text: str) -> str:
+    """Join the letters that macOS takes apart, a few marks at a time: NFC of a long run is quadratic."""
+    if unicodedata.is_normalized("NFC", text):
+        return text
+    return _DECOMPOSED.sub(lambda found: unicodedata.normalize("NFC", found[0]), text)[: len(text)]
 
 
 def _plain(character: str) -> str:

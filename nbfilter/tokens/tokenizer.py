@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from nbfilter.mail import Message, read, reading
 from nbfilter.model.bag import MAX_OCCURRENCES, STRETCH, Bag, Place
 from nbfilter.tokens import headers
-from nbfilter.tokens.alphabet import GAP, INVISIBLE, SOLO, Alphabet, fold, role, spell
+from nbfilter.tokens.alphabet import GAP, INVISIBLE, SOLO, Alphabet, compose, fold, role, spell
 
 FIELDS = ("headers", "subject", "body", "markup")
 MAX_LETTERS = 32  # of a word; the rest is ignored
@@ -101,7 +101,7 @@ class Tokenizer:
 
     def _words(self, message: Message) -> _Words:
         passages, loose = self._passages(message)
-        texts = [text for _, text in passages]
+        texts = [compose(text) for _, text in passages]
         text = " ".join(["", *texts, ""])
         offsets = np.array([0, *accumulate([len(each) + 1 for each in texts])])
         values, roles = self._alphabet.look_up(text)

@@ -1,6 +1,7 @@
 """Tokens are what a reader sees, whatever the encoding, the disguise or the way the message came."""
 
 import random
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,12 @@ def stored(raw):
 
 def texts(raw, fields=FIELDS, ngram=2):
     return [text for _, text in Tokenizer(b"key", fields, ngram).readable(Message(raw))]
+
+
+@pytest.mark.parametrize("text", ["무료 쿠폰 당첨", "がんばって ダウンロード", "Café йод"])
+def test_decomposed_letters_give_the_tokens_of_composed_ones(text):
+    apart = mail(unicodedata.normalize("NFD", text))
+    assert (stored(apart), texts(apart)) == (stored(mail(text)), texts(mail(text)))
 
 
 def test_the_ids_are_pinned():
