@@ -11,7 +11,7 @@ class Learning(Section):
     """What the shared model takes from users, and what it learns on its own."""
 
     daily_cap: int = Field(
-        500,
+        1000,
         ge=0,
         description="How much one user's reports may move the shared model in a day, in points. A report "
         "costs 1 point if the model agrees with it and up to 100 if the model is sure it is wrong. Reports "

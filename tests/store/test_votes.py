@@ -72,7 +72,7 @@ def test_admin_outranks_user_outranks_automatic_and_the_latest_equal_wins(node):
 
 
 def test_reports_over_the_daily_cap_leave_the_shared_model_alone(node):
-    engine = train(node())
+    engine = train(node(learning={"daily_cap": 300}))
     outcomes = [teach(engine, samples.ham(n), True, user(1)) for n in range(100, 160)]
     assert outcomes[0] == "learned"
     assert outcomes[30:] == ["personal"] * 30
