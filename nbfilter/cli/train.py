@@ -68,7 +68,7 @@ def train(
         if one_sided or engine.replica.needs_replay:  # or the weights would lean to what came last
             with progress_bar("Replaying") as tick:
                 engine.rebuild(tick)
-        elif sum(new) >= _BATCH:
+        elif sum(new) >= 2 * _BULK:
             engine.store.follower.checkpoint()  # so that other processes need not learn it all again
 
         notes = {"relabelled": relabelled, "already known": done.total() - sum(new)}

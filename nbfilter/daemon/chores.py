@@ -92,13 +92,15 @@ class Chores:
 
     def _sit_out_bulk_training(self) -> None:
         """Learning it all again would slow mail down, and the trainer soon stores a table that holds it."""
-        replica, deadline = self._store.follower.replica, time.monotonic() + _MAX_WAIT
-        head = None
-        while replica and time.monotonic() < deadline:
-            last, head = head, self._store.database.meta().head
-            if head == last or head.offset - replica.position.offset < _BULK:
+        replica, head = self._store.follower.replica, None
+        began = moved = time.monotonic()
+        while replica and (now := time.monotonic()) < min(began + _MAX_WAIT, moved + _BULK_PAUSE):
+            meta, ours = self._store.database.meta(), replica.position.offset
+            if meta.head.offset - ours < _BULK or meta.table.offset > ours:
                 return
-            time.sleep(_BULK_PAUSE)
+            if meta.head != head:
+                head, moved = meta.head, now
+            time.sleep(0.02)
 
     def _write(self) -> None:
         journal, records = self._engine.journal, self._store.records

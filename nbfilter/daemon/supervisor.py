@@ -59,6 +59,7 @@ class Supervisor:
         self._children: list[_Child] = []
         self._signals: list[int] = []
         self._embedded: Embedded | None = None
+        self._next_revival = 0.0
         self._listening = ExitStack()
         self._started = False
         self._news = "ready"  # logged once every child has the current settings
@@ -134,8 +135,17 @@ class Supervisor:
         if self._started and signal.SIGHUP in self._signals:
             self._signals.remove(signal.SIGHUP)
             self._reload()
-        if self._embedded and self._embedded.ensure():
+        if self._embedded and time.monotonic() >= self._next_revival:
+            self._revive(self._embedded)
+
+    def _revive(self, redis: Embedded) -> None:
+        try:
+            if not redis.ensure():
+                return
             log.error("the embedded Redis had stopped, and was started again")
+        except (NbfilterError, OSError) as error:  # mail flows without it
+            log.error("the embedded Redis has stopped, and cannot be started: %s", error)
+        self._next_revival = time.monotonic() + _RESPAWN
 
     def _bury(self, child: _Child, process: BaseProcess) -> None:
         if not self._started and process.exitcode == worker.CANNOT_START:

@@ -201,3 +201,10 @@ def test_automatic_learning_takes_sure_verdicts_but_no_reports_wrapper(tmp_path)
         wait_until(lambda: daemon.status()["ham"] == 61)
     [row] = map(json.loads, daemon.run("history", "--json", "--reporter", "automatic").stdout.splitlines())
     assert (row["label"], row["rank"]) == ("ham", "automatic")
+
+
+def test_a_running_daemon_takes_up_bulk_training(tmp_path):
+    with Daemon(tmp_path, workers=2) as daemon:
+        daemon.train(400)
+        wait_until(lambda: all(verdict(daemon, samples.spam(900)) == "YES" for _ in range(10)))
+    assert "warning" not in daemon.log()
