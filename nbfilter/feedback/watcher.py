@@ -39,7 +39,7 @@ async def watch(engine: Engine) -> None:
                 running.pop(config).stop.set()
             for config in wanted - running.keys():
                 running[config] = (_JunkWatcher if config.junk_of else _ReportWatcher)(engine, config)
-                running[config].start()
+                threading.Thread(target=running[config].run, name=config.name, daemon=True).start()
             await asyncio.sleep(1)
     finally:
         for watcher in running.values():
@@ -55,9 +55,9 @@ def open_mailbox(config: Watch) -> Mailbox:
     return Imap(ImapUrl.parse(config.name), password, config.ca_file)
 
 
-class _Watcher(threading.Thread):
+class _Watcher:
     def __init__(self, engine: Engine, config: Watch) -> None:
-        super().__init__(name=config.name, daemon=True)
+        self.name = config.name
         self.stop = threading.Event()
         self._engine = engine
         self._config = config
