@@ -45,6 +45,7 @@ def train(
 ) -> None:
     """Learn messages as spam or ham. Learning one again changes nothing."""
     from nbfilter.engine import Rank, Reporter
+    from nbfilter.model.order import spread
 
     if not spam and not ham:
         raise NbfilterError("give --spam PATH, --ham PATH or both")
@@ -56,8 +57,11 @@ def train(
             raise NbfilterError("no message of one class could be read, so nothing was learned")
         # Only a fair sample may calibrate. A first training is one, even if it comes a class at a time.
         sample = not corrections and (min(spams, hams) >= _BULK or bool(engine.missing))
-        merged = heapq.merge(_spread(spam_items, spams, True), _spread(ham_items, hams, False))
-        lessons = progress(((item, label) for _, label, item in merged), "Learning", spams + hams)
+        merged = heapq.merge(
+            spread(((True, item) for item in spam_items), spams),
+            spread(((False, item) for item in ham_items), hams),
+        )
+        lessons = progress(((item, label) for _, (label, item) in merged), "Learning", spams + hams)
         done = _teach(engine, lessons, Reporter(reporter, Rank.ADMIN, sample))
 
         new = [done["learned", label] + done["relabelled", label] for label in (False, True)]
@@ -97,10 +101,6 @@ def forget(
                 engine.rebuild(tick)
     print(f"Forgot {forgotten:,}; {done.total() - forgotten:,} had not been learned.")
     sources.finish()
-
-
-def _spread(items: Iterator[Item], count: int, spam: bool) -> Iterator[tuple[float, bool, Item]]:
-    return (((index + 0.5) / max(count, 1), spam, item) for index, item in enumerate(items))
 
 
 def _teach(

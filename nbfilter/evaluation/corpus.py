@@ -10,6 +10,7 @@ from typing import IO, NamedTuple
 from nbfilter import mailboxes
 from nbfilter.errors import NbfilterError
 from nbfilter.mail import Message
+from nbfilter.model.order import spread
 
 _LABELS = {"spam": True, "ham": False}
 
@@ -77,7 +78,7 @@ def from_mailboxes(
         if all(classes):
             warn("most messages have no date, so spam and ham are interleaved evenly")
         keyed = [
-            ((i + 0.5) / len(samples), sample) for samples in classes for i, (_, sample) in enumerate(samples)
+            (place, sample) for samples in classes for place, (_, sample) in spread(samples, len(samples))
         ]
     return [sample for _, sample in sorted(keyed, key=lambda pair: pair[0])]
 

@@ -72,6 +72,7 @@ def _address(value: str) -> str:
     return value
 
 
+ONE_OR_MANY = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Listen = Annotated[str, AfterValidator(_listen)]
 Size = Annotated[int, BeforeValidator(_size)]
 ConfigPath = Annotated[Path, AfterValidator(_path)]

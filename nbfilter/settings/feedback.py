@@ -5,7 +5,7 @@ from urllib.parse import unquote, urlsplit
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
-from nbfilter.settings.base import LOOPBACK, ConfigPath, Listen, MailAddress, Networks, Section
+from nbfilter.settings.base import LOOPBACK, ONE_OR_MANY, ConfigPath, Listen, MailAddress, Networks, Section
 
 
 class ImapUrl(NamedTuple):
@@ -35,8 +35,7 @@ def _name(value: str) -> str:
     return value.lower()
 
 
-_one_or_many = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Names = Annotated[tuple[Annotated[str, AfterValidator(_name)], ...], _one_or_many]
+Names = Annotated[tuple[Annotated[str, AfterValidator(_name)], ...], ONE_OR_MANY]
 
 
 class Watch(Section):
@@ -109,7 +108,7 @@ class Feedback(Section):
     ham: Names = Field(
         ("ham",), examples=[["ham@example.org"]], description="Where users send good mail that was tagged."
     )
-    traps: Annotated[tuple[Annotated[MailAddress, AfterValidator(_name)], ...], _one_or_many] = Field(
+    traps: Annotated[tuple[Annotated[MailAddress, AfterValidator(_name)], ...], ONE_OR_MANY] = Field(
         (),
         examples=[["never-used@example.org"]],
         description="Addresses that only spammers write to. Their mail is learned as spam, and dropped.",

@@ -4,9 +4,18 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from nbfilter.settings.base import LOOPBACK, ConfigPath, Listen, Networks, Section, Size, config_folder
+from nbfilter.settings.base import (
+    LOOPBACK,
+    ONE_OR_MANY,
+    ConfigPath,
+    Listen,
+    Networks,
+    Section,
+    Size,
+    config_folder,
+)
 
 _HOST_NAME = r"^[A-Za-z0-9_.-]{1,255}$"
 _URL = re.compile(r"[sl]mtp(?:(?:s|\+starttls)?://(?:[\w.-]+|\[[0-9A-Fa-f:.]+\])(?::\d{1,5})?/?|\+unix:/.+)")
@@ -35,7 +44,7 @@ class Proxy(Section):
     listen: Listen = Field("127.0.0.1:10025", description="Where mail comes in, by SMTP or LMTP.")
     upstream: Annotated[
         tuple[Annotated[str, AfterValidator(_upstream)], ...],
-        BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+        ONE_OR_MANY,
     ] = Field(
         (),
         examples=["smtp://127.0.0.1:10026"],

@@ -72,7 +72,7 @@ class Follower:
             if (stored.offset, stored.shape) != (replica.position.offset, str(self.shape)):
                 lease.publish(replica, replica.dump(), replica.generation)
 
-    def rebuild(self, tick: Tick = no_tick, patience: float = PATIENCE) -> Replica:
+    def rebuild(self, tick: Tick = no_tick, patience: float = PATIENCE) -> None:
         """Replay the ledger and make the result every node's model."""
         with table.Lease.take(self._database.connection, patience) as lease:
 
@@ -86,7 +86,7 @@ class Follower:
                 raise Unavailable("the model in Redis was replaced during the rebuild; run it again")
         with self._moving:
             self.replica = replica
-            return self.catch_up()
+            self.catch_up()
 
     def replay(self, tick: Tick = no_tick) -> Replica:
         """A new replica, worked out from the ledger alone."""

@@ -11,11 +11,12 @@ import struct
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
 
 from nbfilter import model
 from nbfilter.model import Bag
+from nbfilter.model.order import spread
 from nbfilter.store.ledger import Change, Entry
 from nbfilter.store.personal import Personal
 from nbfilter.tokens import Tokenizer
@@ -97,8 +98,8 @@ class Replica:
         queues: dict[bool | None, list[tuple[int, bytes]]] = {None: [], False: [], True: []}
         for identity, entry in entries.items():
             queues[entry.label].append(((entry.winner or entry.votes[-1]).order, identity))
-        spread = (_evenly(sorted(queue)) for queue in queues.values())
-        for done, (_, (_, identity)) in enumerate(heapq.merge(*spread), 1):
+        classes = (spread(sorted(queue), len(queue)) for queue in queues.values())
+        for done, (_, (_, identity)) in enumerate(heapq.merge(*classes), 1):
             self.apply(Change(identity, Entry(), entries[identity]))
             tick(done, len(entries))
 
@@ -125,11 +126,6 @@ class Replica:
         replica.personal.load(bytes(rest[about_size : about_size + personal_size]))
         replica.model.load(rest[about_size + personal_size :])
         return replica
-
-
-def _evenly(queue: list[tuple[int, bytes]]) -> Iterator[tuple[float, tuple[int, bytes]]]:
-    """Weights learned from all of one class and then all of the other would favour the last."""
-    return (((index + 0.5) / len(queue), item) for index, item in enumerate(queue))
 
 
 def _checksum(parts: Iterable[bytes | memoryview]) -> int:
